@@ -1,0 +1,37 @@
+//! The commands, one to a file.
+
+mod jmap;
+mod jstack;
+
+use crate::failure::Outcome;
+use clap::{Parser, Subcommand};
+
+/// The JDK's troubleshooting tools for hung JVMs and core files, with no JDK.
+///
+/// TARGET is a process id or the path of a core file, of any HotSpot JVM from JDK 8 to 25.
+#[derive(Debug, Parser)]
+#[command(
+    name = "rsa",
+    version,
+    max_term_width = 110,
+    after_help = "Exit status: 0 complete, 1 no answer, 2 wrong command line, 3 partial answer."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Jstack(jstack::Jstack),
+    Jmap(jmap::Jmap),
+}
+
+impl Cli {
+    pub fn run(self) -> Outcome {
+        match self.command {
+            Command::Jstack(command) => command.run(),
+            Command::Jmap(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Instances and bytes for each class.
+
+use crate::Result;
+use crate::heap::{Counts, Heap, Tally};
+use crate::reach::{Census, Selection};
+use crate::vm::{Identity, Jvm, Module, Need, Options, Report, Snapshot};
+use serde::Serialize;
+use std::sync::Arc;
+
+/// The objects of a heap, by class.
+#[derive(Debug, Clone, Serialize)]
+pub struct Histogram {
+    /// The JVM.
+    pub jvm: Identity,
+    /// How the objects were found.
+    #[serde(flatten)]
+    pub census: Census,
+    /// The classes that have instances, the largest first.
+    pub classes: Vec<Row>,
+    /// The sum of all rows.
+    pub total: Tally,
+    /// That sum by generation, if the collector has generations.
+    pub generations: Option<Generations>,
+}
+
+/// One class. Several loaders can each define a class of the same name, and each gets its own row.
+#[derive(Debug, Clone, Serialize)]
+pub struct Row {
+    /// The name as the JVM prints it, such as `[B` or `java.lang.String`.
+    pub name: Arc<str>,
+    /// The module, if it is a named one.
+    pub module: Option<Arc<Module>>,
+    /// The instances.
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// The instances by generation, if the collector has generations.
+    pub generations: Option<Generations>,
+}
+
+/// A tally for each generation.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[allow(missing_docs)]
+pub struct Generations {
+    pub eden: Tally,
+    pub survivor: Tally,
+    pub old: Tally,
+}
+
+impl Histogram {
+    /// Counts the selected objects of a JVM.
+    pub fn capture(jvm: &Jvm, options: &Options, selection: Selection) -> Result<Report<Self>> {
+        let identity = jvm.identity()?;
+        jvm.layout.gc.spaces.get()?;
+        let mut report = jvm.capture(options, Need::Heap, |vm| Self::read(vm, identity.clone(), selection))?;
+        report.content.sort();
+        Ok(report)
+    }
+
+    /// The rows come in no order, so that sorting them need not be part of the pause.
+    pub(crate) fn read(vm: &Snapshot, jvm: Identity, selection: Selection) -> Result<Self> {
+        let heap = Heap::new(vm)?;
+        let class_count = heap.classes().len();
+        let (census, workers) = heap.count(selection, || Counts::new(class_count))?;
+        let split = |[eden, survivor, old]: [Tally; 3]| {
+            heap.map().is_generational.then_some(Generations { eden, survivor, old })
+        };
+        // Names and modules do not change, so they are still right if the pause has run out.
+        let late = vm.check_held().is_err().then(|| vm.jvm().glance(&Options::default())).transpose()?;
+        let (mut classes, mut totals) = (Vec::new(), [Tally::default(); 3]);
+        for (number, class) in heap.classes().enumerate() {
+            let tallies = Counts::total(workers.iter(), number);
+            let tally: Tally = tallies.into_iter().sum();
+            if tally.instances > 0 {
+                let class = late.as_ref().map_or(class, |late| late.class_at(class.address));
+                let name = vm.salvage(class.name(), || format!("the name of class {:?} is lost", class.address));
+                let module = vm.salvage(class.module(), || "the module of a class is lost".into()).flatten();
+                classes.push(Row {
+                    name: name.unwrap_or_else(|| format!("<class at {:?}>", class.address).into()),
+                    module,
+                    tally,
+                    generations: split(tallies),
+                });
+                totals = std::array::from_fn(|generation| totals[generation] + tallies[generation]);
+            }
+        }
+        Ok(Self { jvm, census, classes, total: totals.into_iter().sum(), generations: split(totals) })
+    }
+
+    /// The JVM's order: by size, then arrays first, then by name.
+    pub(crate) fn sort(&mut self) {
+        self.classes.sort_by(|a, b| {
+            b.tally
+                .bytes
+                .cmp(&a.tally.bytes)
+                .then_with(|| (!a.name.starts_with('['), &a.name).cmp(&(!b.name.starts_with('['), &b.name)))
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! The linear walk over a heap, on all cores, and the tools that it shares with marking and dumping.
+
+mod bitmap;
+mod class_table;
+mod parser;
+mod plan;
+mod sinks;
+mod walk;
+mod window;
+
+pub(crate) use bitmap::{Bitmap, ObjectSet, Scratch};
+pub(crate) use class_table::{ClassTable, HEADER_BYTES, Measured};
+pub(crate) use sinks::Found;
+pub use sinks::Tally;
+pub(crate) use sinks::{Counts, Instances, Sink};
+pub(crate) use window::Window;
+
+use crate::gc::HeapMap;
+use crate::memory::{Addr, Read, SharedMemory};
+use crate::vm::{Class, Progress, Snapshot};
+use plan::Plan;
+use std::sync::Arc;
+
+/// More workers than this gain little, since memory is the limit, and each has its own buffers.
+const MAX_WORKERS: usize = 16;
+
+/// The heap of one snapshot, with all that workers need to read it.
+pub struct Heap<'s> {
+    pub(crate) vm: &'s Snapshot<'s>,
+    pub(crate) shared: Shared,
+}
+
+/// The part of a [`Heap`] that workers share.
+pub(crate) struct Shared {
+    pub map: HeapMap,
+    pub classes: ClassTable,
+    pub memory: Arc<SharedMemory>,
+    pub progress: Arc<Progress>,
+    plan: Plan,
+}
+
+impl<'s> Heap<'s> {
+    /// Reads the spaces, the classes and the threads' allocation buffers.
+    pub fn new(vm: &'s Snapshot<'s>) -> Read<Self> {
+        let map = vm.heap_map()?;
+        let (plan, classes) = (Plan::new(vm, &map)?, ClassTable::new(vm)?);
+        Ok(Self {
+            vm,
+            shared: Shared { map, classes, memory: vm.memory.source().clone(), progress: vm.progress.clone(), plan },
+        })
+    }
+
+    /// The spaces.
+    pub fn map(&self) -> &HeapMap {
+        &self.shared.map
+    }
+
+    /// The classes, in the order of the numbers that walks give them.
+    pub fn classes(&self) -> impl ExactSizeIterator<Item = Class<'s>> {
+        self.shared.classes.addresses.iter().map(|&address| self.vm.class_at(address))
+    }
+
+    /// Whether `address`, which may be any bits at all, proves to be the start of an object.
+    pub fn is_object(&self, address: Addr) -> bool {
+        parser::Parser::new(&self.shared, &self.vm.memory).is_object(address)
+    }
+}
+
+/// How many threads share a pass over the heap.
+pub(crate) fn worker_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)
+}
+
+/// Runs `work` once with each state, side by side. A thread that cannot be started leaves its share to the others.
+pub(crate) fn in_parallel<S: Send>(states: &mut [S], work: impl Fn(&mut S) + Sync) {
+    let Some((own, others)) = states.split_first_mut() else { return };
+    std::thread::scope(|scope| {
+        for state in others {
+            std::thread::Builder::new().spawn_scoped(scope, || work(state)).ok();
+        }
+        work(own);
+    });
+}

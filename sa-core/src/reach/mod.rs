@@ -1,0 +1,15 @@
+//! Roots, marking, and the choice between walking a heap and tracing it.
+
+mod census;
+mod handles;
+mod mark;
+mod path;
+mod roots;
+mod scan;
+mod trace;
+
+pub use census::{Census, Exactness, Selection};
+pub(crate) use handles::jni_global_counts;
+pub use path::{Link, RootPath};
+pub use roots::RootKind;
+pub(crate) use roots::Roots;
