@@ -1,10 +1,13 @@
 //! x
 pub mod analysis;
+pub mod classfile;
 pub mod elf;
 mod error;
 pub mod gc;
+pub mod gcore;
 pub mod heap;
 pub mod hprof;
+pub mod jdwp;
 pub mod layout;
 pub mod memory;
 pub mod native;

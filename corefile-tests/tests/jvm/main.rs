@@ -1,6 +1,9 @@
 //! All tests on real JVMs. They are one program, so that they are linked once.
 
+mod agents;
+mod dumpclass;
 mod histogram;
+mod jdwp;
 mod resting;
 
 use corefile_tests::{Jdk, Launch, compile_c};

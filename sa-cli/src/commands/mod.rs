@@ -1,5 +1,9 @@
 //! The commands, one to a file.
 
+mod agents;
+mod dumpclass;
+mod gcore;
+mod jdwp;
 mod jmap;
 mod jstack;
 
@@ -25,6 +29,10 @@ pub struct Cli {
 enum Command {
     Jstack(jstack::Jstack),
     Jmap(jmap::Jmap),
+    Jdwp(jdwp::Jdwp),
+    Dumpclass(dumpclass::Dumpclass),
+    Agents(agents::Agents),
+    Gcore(gcore::Gcore),
 }
 
 impl Cli {
@@ -32,6 +40,10 @@ impl Cli {
         match self.command {
             Command::Jstack(command) => command.run(),
             Command::Jmap(command) => command.run(),
+            Command::Jdwp(command) => command.run(),
+            Command::Dumpclass(command) => command.run(),
+            Command::Agents(command) => command.run(),
+            Command::Gcore(command) => command.run(),
         }
     }
 }

@@ -26,8 +26,6 @@ pub struct ClassFileInfo {
     pub is_in_constant_pool: bool,
     pub source_file: u64,
     pub generic_signature: u64,
-    pub minor_version: u64,
-    pub major_version: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +45,6 @@ pub struct Classes {
     pub layout_helper: u64,
     pub mirror: OopField,
     pub access_flags: u64,
-    pub element_class: u64,
     pub constants: u64,
     pub methods: u64,
     pub interfaces: u64,
@@ -131,7 +128,6 @@ impl Classes {
             layout_helper: probe.offset("Klass::_layout_helper")?,
             mirror: probe.oop("Klass::_java_mirror")?,
             access_flags: probe.offset("InstanceKlass::_access_flags")?,
-            element_class: probe.offset("ObjArrayKlass::_bottom_klass")?,
             constants: probe.offset("InstanceKlass::_constants")?,
             methods: probe.offset("InstanceKlass::_methods")?,
             interfaces: probe.offset("InstanceKlass::_local_interfaces")?,
@@ -148,8 +144,6 @@ impl Classes {
                     .offset("ConstantPool::_source_file_name_index | InstanceKlass::_source_file_name_index")?,
                 generic_signature: probe
                     .offset("ConstantPool::_generic_signature_index | InstanceKlass::_generic_signature_index")?,
-                minor_version: probe.offset("ConstantPool::_minor_version | InstanceKlass::_minor_version")?,
-                major_version: probe.offset("ConstantPool::_major_version | InstanceKlass::_major_version")?,
             },
             instance_class_size: probe.size("InstanceKlass")?,
             virtual_table_words: probe.offset("InstanceKlass::_vtable_len")?,
@@ -203,11 +197,8 @@ pub struct Methods {
     pub code_size: u64,
     pub name_index: u64,
     pub signature_index: u64,
-    pub id: u64,
     pub max_locals: u64,
-    pub max_stack: u64,
     pub parameter_slots: u64,
-    pub stack_map: u64,
     /// The bytecodes follow the structure.
     pub bytecodes: u64,
     /// What is added to each byte of a compressed integer in line tables and debug information.
@@ -226,11 +217,8 @@ impl Methods {
             code_size: probe.offset("ConstMethod::_code_size")?,
             name_index: probe.offset("ConstMethod::_name_index")?,
             signature_index: probe.offset("ConstMethod::_signature_index")?,
-            id: probe.offset("ConstMethod::_method_idnum")?,
             max_locals: probe.offset("ConstMethod::_max_locals")?,
-            max_stack: probe.offset("ConstMethod::_max_stack")?,
             parameter_slots: probe.offset("ConstMethod::_size_of_parameters")?,
-            stack_map: probe.offset("ConstMethod::_stackmap_data")?,
             bytecodes: probe.size("ConstMethod")?,
             // JDK 20 made the encoding free of zero bytes, and nothing in the tables says so.
             integer_bias: u8::from(probe.release >= 20),

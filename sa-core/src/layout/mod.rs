@@ -3,11 +3,13 @@
 //! A part that a JVM does not export is kept as its [`Fault`], so that it disables one feature and not the tool.
 
 pub(crate) mod class;
+pub(crate) mod class_file;
 pub(crate) mod code;
 mod flags;
 pub(crate) mod gc;
+pub(crate) mod jvmti;
 pub(crate) mod object;
-mod probe;
+pub(crate) mod probe;
 pub(crate) mod roots;
 pub(crate) mod runtime;
 mod style;
@@ -23,6 +25,11 @@ use vmstructs::VmStructs;
 
 /// The newest feature release that the tests cover.
 pub const NEWEST_TESTED: u32 = 25;
+
+/// The unexported symbols of libjvm that rsa uses, which `rsa gcore` records because no core holds them.
+pub(crate) fn recorded_symbols() -> impl Iterator<Item = &'static str> {
+    runtime::Internal::ALL.into_iter().map(runtime::Internal::symbol).chain(jvmti::SYMBOLS.iter().copied())
+}
 
 /// A part of the layout that this JVM may lack.
 pub(crate) struct Part<T>(Read<T>);

@@ -9,17 +9,17 @@ pub enum Internal {
     SafepointState,
     CurrentOperation,
     ThreadList,
-    VmThread,
     WatcherThread,
 }
 
 impl Internal {
+    pub const ALL: [Self; 4] = [Self::SafepointState, Self::CurrentOperation, Self::ThreadList, Self::WatcherThread];
+
     pub fn symbol(self) -> &'static str {
         match self {
             Self::SafepointState => "_ZN20SafepointSynchronize6_stateE",
             Self::CurrentOperation => "_ZN8VMThread17_cur_vm_operationE",
             Self::ThreadList => "_ZN17ThreadsSMRSupport17_java_thread_listE",
-            Self::VmThread => "_ZN8VMThread10_vm_threadE",
             Self::WatcherThread => "_ZN13WatcherThread15_watcher_threadE",
         }
     }
@@ -37,6 +37,8 @@ pub struct Runtime {
     pub counters_top: Addr,
     /// The variable that holds the thread that is reporting a crash.
     pub crashed_thread: Option<Addr>,
+    /// The variable that holds the one page that all threads poll, before each had its own pointer.
+    pub global_polling_page: Option<Addr>,
 }
 
 impl Runtime {
@@ -52,6 +54,7 @@ impl Runtime {
             ),
             counters_start: probe.address("PerfMemory::_start")?,
             counters_top: probe.address("PerfMemory::_top")?,
+            global_polling_page: probe.address("os::_polling_page").ok().filter(|_| probe.release < 10),
             crashed_thread: probe.address("VMError::_thread").ok(),
         })
     }

@@ -109,7 +109,7 @@ impl Jvm {
     /// Stops a process, whatever it is doing, until the snapshot is dropped. A core needs no stop.
     pub fn snapshot(&self, options: &Options) -> Result<Snapshot<'_>> {
         match self.target() {
-            Target::Process(process) => self.finish_stop(Pause::prepare(*process, options.max_pause)?, options),
+            Target::Process(process) => self.finish_stop(Pause::prepare(process.clone(), options.max_pause)?, options),
             Target::Core(_) => self.glance(options),
         }
     }
@@ -217,7 +217,7 @@ impl Jvm {
             if is_still(process) {
                 return self.snapshot(options);
             }
-            let mut pause = Pause::prepare(*process, options.max_pause)?;
+            let mut pause = Pause::prepare(process.clone(), options.max_pause)?;
             if attempt == 0 {
                 wait_while(&|| is_collecting() && collections() == current, deadline);
             } else {

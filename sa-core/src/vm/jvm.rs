@@ -1,5 +1,6 @@
 use crate::elf::{Image, SymbolTable};
 use crate::gc::Collector;
+use crate::layout::probe::Probe;
 use crate::layout::runtime::Internal;
 use crate::layout::{Flags, Layout, Style};
 use crate::memory::{Addr, Fault, Memory, MemoryExt, PageCache, Read, ensure};
@@ -88,6 +89,11 @@ impl Jvm {
     /// The tables in which the JVM describes its own structures.
     pub fn tables(&self) -> &VmStructs {
         &self.tables
+    }
+
+    /// For the parts of the layout that only one command needs, which are resolved on demand.
+    pub(crate) fn probe(&self) -> Probe<'_> {
+        Probe { tables: &self.tables, release: self.layout.release }
     }
 
     /// The `-XX` flags.

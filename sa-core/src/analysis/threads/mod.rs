@@ -11,6 +11,7 @@ mod platform;
 mod virtual_threads;
 
 pub use model::*;
+pub(crate) use os::Clock;
 
 use crate::Result;
 use crate::heap::Heap;

@@ -1,0 +1,10 @@
+use crate::failure::{Failure, Outcome};
+
+#[derive(Debug, clap::Args)]
+pub struct Agents {}
+
+impl Agents {
+    pub fn run(self) -> Outcome {
+        Err(Failure::refused("this command is not built yet"))
+    }
+}

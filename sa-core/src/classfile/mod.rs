@@ -1,0 +1,1 @@
+//! Rebuilds class files from loaded classes.

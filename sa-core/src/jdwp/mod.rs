@@ -1,0 +1,1 @@
+//! A read-only back end for Java debuggers.

@@ -1,0 +1,1 @@
+//! What is needed to turn a loaded class back into a class file.

@@ -1,0 +1,3 @@
+//! JVMTI environments and agents.
+
+pub const SYMBOLS: &[&str] = &[];
