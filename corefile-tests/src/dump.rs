@@ -1,7 +1,7 @@
 //! Compares thread dumps.
 
 use regex::Regex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 fn replace(text: &str, pattern: &str, with: &str) -> String {
     Regex::new(pattern).expect("a pattern").replace_all(text, with).into_owned()
@@ -40,7 +40,10 @@ pub fn tail(dump: &str) -> &str {
 
 /// Takes out what differs between two readings of the same thread. A core may lack the times altogether.
 fn without_times(entry: &str, is_core: bool) -> String {
-    replace(entry, r"(cpu|elapsed)=[0-9.]+m?s ", if is_core { "" } else { "$1 " })
+    // The JVM lists synchronizers in the order in which its collector happens to visit them.
+    let (frames, owned) = entry.split_at(entry.find("Locked ownable").unwrap_or(entry.len()));
+    let owned: BTreeSet<&str> = owned.split_inclusive('\n').collect();
+    replace(&(frames.to_owned() + &owned.into_iter().collect::<String>()), r"(cpu|elapsed)=[0-9.]+m?s ", if is_core { "" } else { "$1 " })
 }
 
 /// Corrects what a JDK before 17 gets wrong, and adds nothing that it leaves out.
@@ -65,9 +68,6 @@ pub fn as_known_to(ours: &str, theirs: &str) -> String {
     }
     if theirs.contains("Object.wait(Native Method)\n\tat") {
         text = replace(&text, r"(Object.wait\(Native Method\)\n)\t- waiting [^\n]*\n", "$1");
-    }
-    if theirs.contains("<no object reference available>") {
-        text = replace(&text, r"(waiting to re-lock in wait\(\)) <0x[^\n]*", "$1 <no object reference available>");
     }
     text
 }

@@ -8,7 +8,7 @@ use sa_core::target::procfs::{self, Status};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
@@ -43,6 +43,8 @@ pub struct RunningJvm {
     /// Its id, which differs from the child's where a wrapper has forked.
     pub id: i32,
     child: Child,
+    /// The program ends when this is closed, which waiting for the child would do if the child held it.
+    input: ChildStdin,
     lines: Receiver<String>,
     folder: TempDir,
 }
@@ -130,7 +132,7 @@ impl RunningJvm {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
         });
-        Self { jdk: jdk.clone(), id: child.id() as i32, child, lines, folder }
+        Self { jdk: jdk.clone(), id: child.id() as i32, input: child.stdin.take().expect("a pipe"), child, lines, folder }
     }
 
     fn has_libjvm(&self) -> bool {
@@ -162,7 +164,7 @@ impl RunningJvm {
 
     /// Gives the program a command without waiting for it.
     pub fn tell(&self, command: &str) {
-        writeln!(self.child.stdin.as_ref().expect("a pipe"), "{command}").expect("the JVM listens");
+        writeln!(&self.input, "{command}").expect("the JVM listens");
     }
 
     /// Gives the program a command, and returns its answer.
@@ -206,6 +208,15 @@ impl RunningJvm {
     pub fn runs(&self) -> bool {
         let states = self.thread_states();
         !states.is_empty() && !states.iter().any(|state| matches!(state, 'T' | 't'))
+    }
+
+    /// Waits until no thread runs. After a collection, threads of the JDK are busy with the references that it cleared.
+    pub fn until_idle(&self) {
+        let mut in_a_row = 0;
+        eventually("the JVM is idle", || {
+            in_a_row = if self.thread_states().contains(&'R') { 0 } else { in_a_row + 1 };
+            in_a_row == 5
+        });
     }
 
     /// Runs `work` with the JVM under SIGSTOP.

@@ -1,5 +1,6 @@
 //! `rsa`: the JDK's troubleshooting tools for hung JVMs and core files, with no JDK.
 
+mod ask;
 mod commands;
 mod failure;
 mod print;

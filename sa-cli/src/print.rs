@@ -5,11 +5,16 @@ use sa_core::Doing;
 use sa_core::output::OutputFile;
 use sa_core::vm::Report;
 use serde::Serialize;
+use std::cell::Cell;
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
 
 /// Standard error sums up at most this many gaps. JSON has them all.
 const LISTED_GAPS: usize = 10;
+
+thread_local! {
+    static HEADING: Cell<Option<String>> = const { Cell::new(None) };
+}
 
 /// What text is written to.
 pub type Out<'o> = BufWriter<&'o mut dyn Write>;
@@ -72,9 +77,15 @@ pub fn to_file(file: OutputFile, write: impl FnOnce(&mut Out) -> io::Result<()>)
     file.finish()
 }
 
+/// Sets a line that comes before the next output, so that a command that fails prints nothing at all.
+pub fn set_heading(line: Option<String>) {
+    HEADING.set(line);
+}
+
 /// Runs `write` on standard output, and tells whether anything still reads that.
 pub fn to_stdout(write: impl FnOnce(&mut Out) -> io::Result<()>) -> sa_core::Result<bool> {
-    match buffered(&mut io::stdout().lock(), write) {
+    let headed = |out: &mut Out| HEADING.take().map_or(Ok(()), |line| writeln!(out, "{line}")).and_then(|()| write(out));
+    match buffered(&mut io::stdout().lock(), headed) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         outcome => outcome.map(|()| true).doing(|| "cannot write the output".into()),
     }

@@ -23,7 +23,7 @@ pub struct TargetArgs {
     max_pause: Option<Duration>,
     /// How long to try for an instant outside a collection [default: 1s for threads, 10s for the heap]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
+    pub wait: Option<Duration>,
     /// For a core: a copy of the JDK that it ran
     #[arg(long, value_name = "DIR", value_parser = folder)]
     java_home: Option<PathBuf>,
@@ -97,13 +97,20 @@ impl TargetArgs {
         }
     }
 
+    /// Whether an option, and not an operand, names the target.
+    pub fn is_named(&self) -> bool {
+        self.pid.is_some() || self.core.is_some()
+    }
+
+    pub fn locate(&self, place: &Place) -> sa_core::Result<Target> {
+        match place {
+            Place::Process(pid) => Target::process(*pid),
+            Place::Core(path) => Target::core(path, &SearchPaths { sysroot: self.sysroot.clone(), java_home: self.java_home.clone() }),
+        }
+    }
+
     pub fn open(&self, place: &Place) -> sa_core::Result<Jvm> {
-        Jvm::open(match place {
-            Place::Process(pid) => Target::process(*pid)?,
-            Place::Core(path) => {
-                Target::core(path, &SearchPaths { sysroot: self.sysroot.clone(), java_home: self.java_home.clone() })?
-            }
-        })
+        Jvm::open(self.locate(place)?)
     }
 
     /// Runs `read` with the limits that were asked for, and with a progress bar if it takes long.

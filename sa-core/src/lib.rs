@@ -12,6 +12,7 @@ pub mod layout;
 pub mod memory;
 pub mod native;
 pub mod output;
+pub mod attach;
 pub mod perfdata;
 pub mod reach;
 pub mod stack;

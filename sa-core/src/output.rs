@@ -21,6 +21,25 @@ pub fn discard_unfinished() {
         .for_each(|path| drop(std::fs::remove_file(path)));
 }
 
+/// An empty file that is removed when this is dropped, or by [`discard_unfinished`].
+pub(crate) struct Temporary(PathBuf);
+
+impl Temporary {
+    pub fn create(path: &Path) -> std::io::Result<Self> {
+        let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+        unfinished.push(path.into());
+        Ok(Self(path.into()))
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        std::fs::remove_file(&self.0).ok();
+        UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
+    }
+}
+
 /// A file that only its owner can read. Unless it is finished, nothing of it stays.
 pub struct OutputFile {
     file: File,

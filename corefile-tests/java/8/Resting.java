@@ -175,7 +175,8 @@ public class Resting {
         paused("t-proxy", () -> ((Runnable) Proxy.newProxyInstance(
                 Resting.class.getClassLoader(), new Class<?>[] {Runnable.class}, (proxy, method, args) -> pause(1))).run());
         paused("t-deep", () -> recurse(10_000));
-        paused("t-\u00e9\u4e16\u754c \"quoted\"", () -> pause(1));
+        paused("t-\"quoted\"", () -> pause(1));
+        paused("odd \u00e9\u4e16\u754c", () -> pause(1));
         paused("odd\n\u001b[2J\u009bname", () -> pause(1));
         inNative("t-native", "instance", () -> new Resting().sleepInNative());
         inNative("t-native-static", "static", () -> Natives.sleepInStaticNative());

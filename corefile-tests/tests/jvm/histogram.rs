@@ -2,7 +2,7 @@
 
 use crate::{HIGH_HEAP, header_modes, with_natives};
 use corefile_tests::histogram::{Histogram, assert_same, differences, instances, parse, total_bytes};
-use corefile_tests::{Jdk, RunningJvm, eventually, on_each_jdk, rsa};
+use corefile_tests::{Jdk, RunningJvm, on_each_jdk, rsa};
 
 pub fn start(jdk: &Jdk, options: &str) -> RunningJvm {
     let jvm = with_natives(jdk, "Objects").options("-XX:SoftRefLRUPolicyMSPerMB=1000000").options(options).start();
@@ -19,15 +19,9 @@ fn is_application(name: &str) -> bool {
     name.contains("Objects$")
 }
 
-/// After a collection, threads of the JDK are busy for a moment with the references that it has cleared.
 pub fn settled(jvm: &RunningJvm, line: &str) -> Histogram {
-    let mut last = Histogram::new();
-    eventually("the heap is at rest", || {
-        let is_idle = !jvm.thread_states().contains(&'R');
-        let now = parse(&jvm.while_stopped(|| jvm.rsa(line).ok()));
-        is_idle && std::mem::replace(&mut last, now.clone()) == now
-    });
-    last
+    jvm.until_idle();
+    parse(&jvm.while_stopped(|| jvm.rsa(line).ok()))
 }
 
 fn assert_close(ours: &Histogram, theirs: &Histogram) {
@@ -112,16 +106,18 @@ fn live_objects_are_those_that_survive_a_collection() {
             for command in ["gc", "drop", "churn"] {
                 jvm.ask(command);
             }
-            let mut ours = settled(&jvm, "jmap -histo:live");
+            let ours = settled(&jvm, "jmap -histo:live");
             jvm.jcmd("GC.run");
             let mut theirs = parse(&jvm.jcmd("GC.class_histogram"));
             for root in
-                ["Local", "CompiledLocal", "Monitor", "Argument", "ThreadLocal", "JniGlobal", "JniLocal", "Soft"]
+                ["Local", "CompiledLocal", "Monitor", "Argument", "ThreadLocal", "JniGlobal", "JniLocal"]
             {
                 assert_eq!(instances(&ours, &format!("Objects$By{root}")), 1, "{root}");
             }
+            // Shenandoah clears soft references at every explicit collection.
+            assert_eq!(instances(&ours, "Objects$BySoft"), u64::from(!collector.contains("Shenandoah")));
             // JDK 8 does not clear a phantom reference.
-            assert_eq!(ours.remove("Objects$ByPhantom"), theirs.remove("Objects$ByPhantom").filter(|_| false));
+            theirs.remove("Objects$ByPhantom");
             assert_eq!(instances(&ours, "Objects$Plugin"), 501);
             assert_close(&ours, &theirs);
         }

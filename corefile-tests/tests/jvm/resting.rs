@@ -12,6 +12,7 @@ pub fn start(jdk: &Jdk, options: &str) -> RunningJvm {
 }
 
 fn assert_same(jvm: &RunningJvm) -> String {
+    jvm.until_idle();
     let ours = jvm.while_stopped(|| jvm.rsa("jstack -F -l").ok());
     let theirs = jvm.tool("jstack -l PID");
     for prefix in ["t-", "Finalizer", "Reference Handler"] {
@@ -42,6 +43,8 @@ fn entries_are_the_jvms_own_on_a_process_and_on_cores() {
             entry(&ours, "t-awaits-initializer")
                 .contains("- waiting on the Class initialization monitor for Resting$Slow\n")
         );
+        // JDK 11's own jstack garbles this name.
+        assert!(entry(&ours, "odd é世界").contains("Resting.pause"));
         assert!(entry(&ours, "t-deep").lines().count() > 10_000);
         assert!(ours.contains("\n\"odd\\n\\u001b[2J\\u009bname\" #") && !ours.contains(['\x1b', '\u{9b}']));
 

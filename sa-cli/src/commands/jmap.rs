@@ -99,7 +99,8 @@ impl Jmap {
         if let Some(options) = &self.histo {
             let SubOptions { selection, file, .. } = SubOptions::parse(options)?;
             let output = file.map(|file| OutputFile::create(&file, false)).transpose()?;
-            return print_histogram(&target.open(&place)?, target, selection, self.generations, output);
+            let same = (selection == Selection::All && !self.generations && output.is_none()).then_some("GC.class_histogram -all");
+            return target.read_or_ask(&place, same, |jvm| print_histogram(jvm, target, selection, self.generations, output));
         }
         if self.dump.is_some() || self.binaryheap {
             let SubOptions { selection, file, gzip } = SubOptions::parse(self.dump.as_deref().unwrap_or_default())?;
@@ -110,13 +111,13 @@ impl Jmap {
             let request = hprof::Request { selection, gzip: gzip.or(self.gz.as_deref().map(gzip_level).transpose()?) };
             return write_dump(&target.open(&place)?, target, request, &file, false);
         }
-        let jvm = target.open(&place)?;
         if self.heap {
+            let jvm = target.open(&place)?;
             print::report(target.read(|options| HeapSummary::capture(&jvm, options))?, target.json, text::heap::summary)
         } else if self.clstats {
-            print_loaders(&jvm, target)
+            target.read_or_ask(&place, Some("VM.classloader_stats"), |jvm| print_loaders(jvm, target))
         } else {
-            print_finalizers(&jvm, target)
+            target.read_or_ask(&place, Some("GC.finalizer_info"), |jvm| print_finalizers(jvm, target))
         }
     }
 }

@@ -40,7 +40,9 @@ impl Jstack {
             locals: self.locals,
         };
         let place = self.target.only(&self.operands)?;
-        print_threads(&self.target.open(&place)?, &self.target, request)
+        let is_plain = !(self.native_frames || self.virtual_threads || self.locals);
+        let same = is_plain.then_some(if self.synchronizers { "Thread.print -l" } else { "Thread.print" });
+        self.target.read_or_ask(&place, same, |jvm| print_threads(jvm, &self.target, request))
     }
 }
 

@@ -4,6 +4,14 @@ mod agents;
 mod dumpclass;
 mod gcore;
 mod jdwp;
+mod attach;
+mod jps;
+mod jstat;
+mod jsnap;
+mod jinfo;
+mod jcmd;
+mod why;
+mod inspect;
 mod jmap;
 mod jstack;
 
@@ -27,12 +35,20 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Why(why::Why),
     Jstack(jstack::Jstack),
     Jmap(jmap::Jmap),
-    Jdwp(jdwp::Jdwp),
-    Dumpclass(dumpclass::Dumpclass),
+    Jinfo(jinfo::Jinfo),
+    Jps(jps::Jps),
+    Jstat(jstat::Jstat),
+    Jsnap(jsnap::Jsnap),
+    Jcmd(jcmd::Jcmd),
+    Attach(attach::Attach),
     Agents(agents::Agents),
     Gcore(gcore::Gcore),
+    Inspect(inspect::Inspect),
+    Dumpclass(dumpclass::Dumpclass),
+    Jdwp(jdwp::Jdwp),
 }
 
 impl Cli {
@@ -40,6 +56,14 @@ impl Cli {
         match self.command {
             Command::Jstack(command) => command.run(),
             Command::Jmap(command) => command.run(),
+            Command::Inspect(command) => command.run(),
+            Command::Why(command) => command.run(),
+            Command::Jcmd(command) => command.run(),
+            Command::Jinfo(command) => command.run(),
+            Command::Jsnap(command) => command.run(),
+            Command::Jstat(command) => command.run(),
+            Command::Jps(command) => command.run(),
+            Command::Attach(command) => command.run(),
             Command::Jdwp(command) => command.run(),
             Command::Dumpclass(command) => command.run(),
             Command::Agents(command) => command.run(),

@@ -3,6 +3,7 @@
 use super::value::Inline;
 use crate::print::{Escaped, Out};
 use sa_core::analysis::threads::{Deadlock, Frame, Lock, LockState, ObjectName, Place, Thread, ThreadDump, WaitKind};
+use sa_core::analysis::why::signal_name;
 use sa_core::layout::Style;
 use sa_core::memory::{Addr, PAGE};
 use sa_core::stack::FrameKind;
@@ -166,15 +167,11 @@ pub fn frames(out: &mut Out, frames: &[Frame], style: Style) -> Result<()> {
     Ok(())
 }
 
-pub fn signal_name(number: i32) -> String {
-    nix::sys::signal::Signal::try_from(number).map_or_else(|_| "a signal".into(), |signal| signal.to_string())
-}
-
 fn lock_line(out: &mut Out, lock: &Lock, kind: FrameKind, style: Style) -> Result<()> {
     let words = match lock.state {
         LockState::Locked => "locked",
         LockState::WaitingToLock => "waiting to lock",
-        LockState::WaitingOn if kind == FrameKind::NativeWrapper && style.unavailable_wait_object => {
+        LockState::WaitingOn | LockState::WaitingToRelock if kind == FrameKind::NativeWrapper && style.unavailable_wait_object => {
             return writeln!(out, "\t- waiting on <no object reference available>");
         }
         LockState::WaitingOn => "waiting on",

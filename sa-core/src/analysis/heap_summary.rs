@@ -72,6 +72,9 @@ pub struct HeapSummary {
     pub region_bytes: Option<u64>,
     /// The whole heap.
     pub heap: Usage,
+    /// What ZGC has committed, which includes pages that it keeps for reuse.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub z_capacity: Option<u64>,
     /// The generations, if the collector has them.
     pub generations: Vec<GenerationUsage>,
     /// Class metadata, as of the last collection. It needs the JVM's performance counters.
@@ -146,6 +149,7 @@ impl HeapSummary {
             reserved: crate::gc::reserved(vm.layout, vm.memory()).ok().filter(|range| !range.is_empty()),
             region_bytes: map.region_bytes,
             heap,
+            z_capacity: counters.number("sun.gc.generation.1.capacity").filter(|_| jvm.collector() == crate::gc::Collector::Z).map(|old| old.saturating_add(counters.number("sun.gc.generation.0.capacity").unwrap_or(0)) as u64),
             generations: if map.is_generational { generations } else { Vec::new() },
             metaspace: metadata("metaspace", limit("MaxMetaspaceSize")),
             class_space: metadata("compressedclassspace", limit("CompressedClassSpaceSize")),

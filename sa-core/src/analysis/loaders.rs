@@ -33,6 +33,8 @@ pub struct Loader {
     pub data: Option<Addr>,
     /// The parent's object, unless that is the boot loader.
     pub parent: Option<Addr>,
+    /// The address of the loader's class, by which the JVM's own table names a loader.
+    pub class_address: Option<Addr>,
     /// The loader's class.
     pub class: Option<Arc<str>>,
     /// The name that the program gave the loader.
@@ -88,7 +90,7 @@ impl List {
             self.loaders.push(Loader {
                 object: Some(loader.address),
                 parent,
-                class: Some(loader.class()?.name()?),
+                class_address: Some(loader.class()?.address), class: Some(loader.class()?.name()?),
                 name,
                 ..Loader::default()
             });

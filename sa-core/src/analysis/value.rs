@@ -131,6 +131,12 @@ impl Viewer {
         }
     }
 
+    /// Makes the viewer leave closed the objects that a class's static fields name, unless it was to go very deep.
+    pub(crate) fn less_deep(&mut self) -> &mut Self {
+        self.extent.depth = self.extent.depth.saturating_sub(2);
+        self
+    }
+
     /// Copies one value.
     pub fn show(&mut self, value: Value) -> Shown {
         self.value(Ok(value), self.extent.depth)

@@ -86,7 +86,8 @@ impl Decoder {
     #[inline]
     pub fn decode(&self, pointer: u64, memory: &impl Memory) -> Read<Addr> {
         match self.tables {
-            Tables::Single { .. } if pointer == 0 => Ok(Addr::NULL),
+            // This is null, or bits that were only guessed to be a pointer and have no colour.
+            Tables::Single { .. } if pointer > self.offset_mask << 4 | 0xf || pointer <= self.offset_mask => Ok(Addr(pointer)),
             // A good pointer is never translated, because a new page may already have taken the old one's place.
             Tables::Single { weak_bad_mask, .. } if pointer & weak_bad_mask == 0 => {
                 Ok(Addr(pointer & self.offset_mask | self.base))
@@ -253,7 +254,7 @@ impl StackColours {
     const LAST_PROCESSED: u64 = 8;
     const SEARCHED_WORDS: u64 = 40;
     /// Stands for a band that reaches the bottom of the stack.
-    const WHOLE_STACK: Addr = Addr(1);
+    const WHOLE_STACK: Addr = Addr::NULL;
 
     /// The offset of the field of a `JavaThread` that points at its watermark.
     pub fn find_field(thread: Addr, thread_size: u64, memory: &impl Memory) -> Read<u64> {
@@ -280,7 +281,7 @@ impl StackColours {
         let words = memory.ptrs(watermark + Self::ITERATOR, Self::SEARCHED_WORDS)?;
         let history = words.windows(7).find(|history| {
             history[1] == Self::WHOLE_STACK
-                && (1 << REMAP_SHIFT..=COLOUR_BITS).contains(&history[0].0)
+                && (history[0].0 >> REMAP_SHIFT).count_ones() == 1 && history[0].0 <= COLOUR_BITS
                 && (history[6].0 as u32) < 3
         });
         let history = history.ok_or(Fault::Invalid(watermark, "ZGC stack watermark"))?;

@@ -203,6 +203,8 @@ pub struct Methods {
     pub bytecodes: u64,
     /// What is added to each byte of a compressed integer in line tables and debug information.
     pub integer_bias: u8,
+    /// Whether the mark of a method that stack traces leave out is in the `ConstMethod`, its offset, and its bit.
+    pub hidden: Option<(bool, u64, u16)>,
 }
 
 impl Methods {
@@ -222,6 +224,11 @@ impl Methods {
             bytecodes: probe.size("ConstMethod")?,
             // JDK 20 made the encoding free of zero bytes, and nothing in the tables says so.
             integer_bias: u8::from(probe.release >= 20),
+            hidden: match (probe.offset("ConstMethod::_flags._flags"), probe.constant("Method::_hidden")) {
+                (Ok(flags), _) => Some((true, flags, 1 << 12)),
+                (_, Ok(bit)) => probe.offset("Method::_flags").ok().map(|flags| (false, flags, bit as u16)),
+                _ => None,
+            },
         })
     }
 }

@@ -29,6 +29,7 @@ impl Internal {
 pub struct Runtime {
     pub release_text: Addr,
     pub build_text: Addr,
+    pub minor_version: Addr,
     pub java_command: Addr,
     /// Variables that hold an array of strings and its length.
     pub arguments: (Addr, Addr),
@@ -46,6 +47,7 @@ impl Runtime {
         Ok(Self {
             release_text: probe.address("Abstract_VM_Version::_s_vm_release")?,
             build_text: probe.address("Abstract_VM_Version::_s_internal_vm_info_string")?,
+            minor_version: probe.address("Abstract_VM_Version::_vm_minor_version")?,
             java_command: probe.address("Arguments::_java_command")?,
             arguments: (probe.address("Arguments::_jvm_args_array")?, probe.address("Arguments::_num_jvm_args")?),
             flag_file_arguments: (

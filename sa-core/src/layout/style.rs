@@ -19,10 +19,26 @@ pub struct Style {
     pub decimal_thread_id: bool,
     /// The OS thread id also stands in brackets after the Java id.
     pub bracketed_thread_id: bool,
+    /// `jstat` has columns for the pauses of concurrent collections.
+    pub concurrent_gc_columns: bool,
+    /// `jstat`'s columns are wide enough for large heaps.
+    pub wide_gc_columns: bool,
+    /// The table of flags names each one's origin, and does not mark those that were set with `:=`.
+    pub flag_origins: bool,
+    /// The list of compiled methods has their states.
+    pub code_states: bool,
+    /// `Compiler.codecache` ends with a sum and one line about compilation.
+    pub code_cache_total: bool,
+    /// `GC.heap_info` gives G1's reserved size.
+    pub reserved_heap_size: bool,
+    /// `GC.heap_info` is indented less, has shorter names for generations, and leaves out the metaspace.
+    pub terse_heap_info: bool,
+    /// `Thread.dump_to_file` has states, times and locks.
+    pub dump_file_details: bool,
 }
 
 impl Style {
-    pub(super) fn of(release: u32) -> Self {
+    pub(crate) fn of(release: u32) -> Self {
         Self {
             modules: release >= 9,
             unavailable_wait_object: release >= 9,
@@ -33,6 +49,14 @@ impl Style {
             spaced_deadlocks: release >= 13,
             decimal_thread_id: release >= 18,
             bracketed_thread_id: release >= 19,
+            concurrent_gc_columns: release >= 11,
+            wide_gc_columns: release >= 16,
+            flag_origins: release >= 9,
+            code_states: release >= 10,
+            code_cache_total: release >= 22,
+            reserved_heap_size: release >= 22,
+            terse_heap_info: release >= 25,
+            dump_file_details: !(19..25).contains(&release),
         }
     }
 }

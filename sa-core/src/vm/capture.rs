@@ -235,7 +235,7 @@ impl Jvm {
 
 /// Whether something else holds the process, so that waiting for a better instant is in vain.
 fn is_still(process: &Process) -> bool {
-    process.status().is_ok_and(|status| matches!(status.state(), 'T' | 't')) || Limits::of(process).frozen
+    process.status().is_ok_and(|status| status.is_stopped()) || Limits::of(process).frozen
 }
 
 impl Snapshot<'_> {

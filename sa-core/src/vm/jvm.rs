@@ -189,7 +189,7 @@ fn find_library<'m>(
     let (named, others): (Vec<&Mapping>, Vec<&Mapping>) = mappings
         .iter()
         .filter(|mapping| mapping.may_start_image() || !has_names)
-        .partition(|mapping| is_libjvm(mapping));
+        .partition(|mapping| mapping.is_libjvm());
     let mut is_native_image = false;
     for &mapping in named.iter().chain(&others) {
         let Ok(image) = Image::read(memory, mapping.range.start) else { continue };
@@ -200,25 +200,22 @@ fn find_library<'m>(
         is_native_image |=
             ["__svm_version_info", "graal_create_isolate"].iter().any(|name| exports.find(name).is_some());
     }
-    Err(if mappings.iter().any(|mapping| mapping.file_name().starts_with("libj9vm")) {
-        Error::OpenJ9(target.name())
-    } else if is_native_image {
-        Error::NativeImage(target.name())
-    } else if let Some(libjvm) = named.first() {
-        if target.as_process().is_some() {
-            Error::Starting(target.name())
-        } else {
-            Fault::Unreadable(libjvm.range.start).into()
-        }
-    } else if mappings.iter().any(|mapping| mapping.file_name() == "libjli.so") {
-        Error::Starting(target.name())
-    } else {
-        Error::NotJvm(target.name())
+    Err(match (named.first(), target) {
+        _ if is_native_image => Error::NativeImage(target.name()),
+        (Some(libjvm), Target::Core(_)) if !mappings.iter().any(Mapping::is_openj9) => Fault::Unreadable(libjvm.range.start).into(),
+        _ => not_hotspot(target.name(), mappings),
     })
 }
 
-fn is_libjvm(mapping: &Mapping) -> bool {
-    mapping.file_path().ends_with("libjvm.so")
+/// What `name` is instead of a HotSpot JVM that can be read, as far as its mappings show.
+pub(crate) fn not_hotspot(name: String, mappings: &[Mapping]) -> Error {
+    if mappings.iter().any(Mapping::is_openj9) {
+        Error::OpenJ9(name)
+    } else if mappings.iter().any(|mapping| mapping.is_libjvm() || mapping.file_name() == "libjli.so") {
+        Error::Starting(name)
+    } else {
+        Error::NotJvm(name)
+    }
 }
 
 /// Replaces a failed read by its cause, where the target shows one.
@@ -228,7 +225,7 @@ fn explain(target: &Target, mappings: &[Mapping], error: Error) -> Error {
         Target::Core(core) if matches!(error, Error::Tables(_) | Error::Fault(_) | Error::NotJvm(_)) => {
             let truncated = core.truncation().map(|truncation| Error::Truncated { truncation: truncation.into() });
             truncated
-                .or_else(|| core.explain_missing(mappings.iter().find(|mapping| is_libjvm(mapping))?))
+                .or_else(|| core.explain_missing(mappings.iter().find(|mapping| mapping.is_libjvm())?))
                 .unwrap_or(error)
         }
         _ => error,

@@ -21,6 +21,7 @@ pub use crate::layout::object::Shape;
 pub use capture::{Damage, Need, Options, Progress, Report};
 pub use class::{Class, LoaderData, Module};
 pub use fields::{Field, FieldEntry};
+pub(crate) use jvm::not_hotspot;
 pub use jvm::{Identity, Jvm};
 pub use method::{ExceptionHandler, LocalVariable, Method};
 pub use monitor::{LockOwner, Monitor};

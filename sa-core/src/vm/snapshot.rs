@@ -47,6 +47,7 @@ pub(super) struct Caches {
     pub fields: FxHashMap<Addr, Rc<[Field]>>,
     pub named_fields: FxHashMap<(Addr, &'static str), Option<(u64, u8)>>,
     pub class_names: FxHashMap<Addr, Arc<str>>,
+    pub containers: FxHashMap<Addr, Option<Arc<str>>>,
     pub modules: FxHashMap<Addr, Option<Arc<Module>>>,
 }
 

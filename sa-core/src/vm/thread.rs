@@ -4,6 +4,7 @@ use crate::memory::{Addr, Fault, MemoryExt, Read, ensure};
 use crate::target::{OsThread, Register};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The kernel's largest `pid_max`.
 const MAX_THREADS: u32 = 1 << 22;
@@ -280,6 +281,20 @@ impl<'s> ThreadObject<'s> {
     /// The `ThreadGroup` of a platform thread.
     pub fn group(self) -> Read<Option<Object<'s>>> {
         self.platform_fields()?.map_or(Ok(None), |fields| fields.reference("group"))
+    }
+
+    /// The executor or scope that the thread belongs to, as its class and its address.
+    pub fn container(self) -> Read<Option<Arc<str>>> {
+        let vm = self.0.vm;
+        let has_field = vm.well_known(vm.layout.class.thread_class)?.inherited_field("container")?.is_some();
+        let Some(container) = has_field.then(|| self.0.reference("container")).transpose()?.flatten() else { return Ok(None) };
+        if let Some(known) = vm.caches.borrow().containers.get(&container.address) {
+            return Ok(known.clone());
+        }
+        let class = container.class()?.name()?;
+        let name = (!class.contains("RootContainer")).then(|| format!("{class}@{:x}", container.address.0).into());
+        vm.caches.borrow_mut().containers.insert(container.address, name.clone());
+        Ok(name)
     }
 
     /// What the thread gave to `LockSupport.park`.

@@ -2,7 +2,7 @@
 
 use super::{Frame, JavaPlace, Lock, LockState, ObjectName, Place, Reader, Variable};
 use crate::analysis::value::{Extent, Viewer};
-use crate::memory::{Addr, Fault, Read};
+use crate::memory::{Addr, Fault, MemoryExt, Read};
 use crate::stack::{Activation, FoundBy, FrameKind, FrameLock, Step};
 use crate::vm::{Collection, Method};
 use rustc_hash::FxHashMap;
@@ -27,10 +27,7 @@ impl JavaPlace {
             module,
             file: class.source_file()?,
             line: if native { None } else { method.line_of(bci)? },
-            bci,
-            native,
-            text: String::new(),
-        };
+            bci, native, hidden: is_hidden(method)?, text: String::new() };
         let text = format!(
             "{}.{}({}",
             place.class,
@@ -141,4 +138,9 @@ fn describe_lock(lock: FrameLock) -> Read<Lock> {
             object: ObjectName { address: None, class: class.name()?, mirror_of: None },
         },
     })
+}
+
+fn is_hidden(method: Method) -> Read<bool> {
+    let is_marked = |(is_in_body, offset, bit): (bool, u64, u16)| Ok(method.vm.memory.u16(if is_in_body { method.body } else { method.address } + offset)? & bit != 0);
+    Ok(method.class()?.name()?.contains('/') || method.layout().hidden.map_or(Ok(false), is_marked)?)
 }

@@ -57,6 +57,9 @@ pub struct Thread {
     /// The address of the `java.lang.Thread`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<Addr>,
+    /// The executor or scope that the thread belongs to, as its class and its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<str>>,
     /// Whether it is a daemon thread.
     pub daemon: bool,
     /// The Java priority.
@@ -221,6 +224,9 @@ pub struct JavaPlace {
     pub line: Option<u32>,
     pub bci: u32,
     pub native: bool,
+    /// Whether the stack trace of an exception would leave the frame out.
+    #[serde(skip_serializing_if = "is_false")]
+    pub hidden: bool,
     /// What follows `at` in the JVM's own dump.
     #[serde(skip)]
     pub text: String,

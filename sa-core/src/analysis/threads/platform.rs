@@ -22,6 +22,7 @@ impl Thread {
         (self.id, self.object) = (Some(object.id()?), Some(object.0.address));
         (self.daemon, self.priority) = (object.is_daemon()?, Some(object.priority()?));
         self.status = Some(Status::from_bits(object.status()?));
+        self.container = object.container()?;
         Ok(())
     }
 

@@ -1,5 +1,147 @@
-//! What is wrong with a JVM.
+//! What is wrong with a JVM, built from the other reports.
+//!
+//! A process is looked at twice, a moment apart, and only what lasts is a finding. That tells a hang from load.
 
-pub(crate) fn touch(vm: &crate::vm::Snapshot) {
-    vm.safepoint(&vm.java_threads()).ok();
+mod locks;
+mod memory;
+mod observe;
+mod system;
+mod vm;
+
+pub(crate) use observe::touch;
+pub use vm::signal_name;
+
+use super::threads::{Frame, Thread};
+use crate::Result;
+use crate::vm::{Identity, Jvm, Options, Report};
+use observe::Observation;
+use serde::Serialize;
+
+/// The kinds of finding, most serious first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum Kind {
+    Crash,
+    SafepointBlocked,
+    VmOperation,
+    Deadlock,
+    ClassInitDeadlock,
+    CarriersPinned,
+    PoolBlocked,
+    LockContention,
+    CpuBurn,
+    HeapFull,
+    MetaspaceFull,
+    GcThrashing,
+    ContainerMemory,
+    ContainerThrottled,
+    Stopped,
+    Frozen,
+    Traced,
+    UninterruptibleSleep,
+    AgentForcesInterpreter,
+}
+
+/// One thing that is wrong.
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    /// What kind of thing.
+    pub kind: Kind,
+    /// One sentence.
+    pub summary: String,
+    /// The names of the threads that cause it, not of those that suffer.
+    pub threads: Vec<String>,
+    /// What shows it.
+    pub evidence: Vec<String>,
+    /// The stacks of the threads that are involved, those that cause it first.
+    pub stacks: Vec<StackGroup>,
+    /// What to do next. `TARGET` stands for the process or the core.
+    pub next: String,
+}
+
+/// Threads whose stacks are identical.
+#[derive(Debug, Clone, Serialize)]
+pub struct StackGroup {
+    /// Their names.
+    pub threads: Vec<String>,
+    /// The frames of the first.
+    pub frames: Vec<Frame>,
+}
+
+/// All that is wrong with a JVM.
+#[derive(Debug, Clone, Serialize)]
+pub struct Diagnosis {
+    /// The JVM.
+    pub jvm: Identity,
+    /// The number of platform threads.
+    pub thread_count: usize,
+    /// The findings, most serious first. A healthy JVM has none.
+    pub findings: Vec<Finding>,
+}
+
+impl Diagnosis {
+    /// Examines a JVM. A process is stopped for two thread dumps, and for longer only if its heap is nearly full.
+    pub fn capture(jvm: &Jvm, options: &Options) -> Result<Report<Self>> {
+        let mut report = Observation::take(jvm, options)?;
+        let seen = &report.content;
+        let mut findings = vm::findings(jvm, seen);
+        findings.extend(locks::findings(seen));
+        findings.extend(system::findings(seen));
+        let of_memory = memory::findings(jvm, options, seen)?;
+        findings.extend(of_memory.content);
+        report.damage.extend(of_memory.damage);
+        report.damage.dedup();
+        findings.sort_by_key(|finding| finding.kind);
+        Ok(report.map(|seen| Self { thread_count: seen.last.dump.threads.len(), jvm: seen.last.dump.jvm, findings }))
+    }
+}
+
+impl Finding {
+    fn new(kind: Kind, summary: String, next: &str) -> Self {
+        Self { kind, summary, threads: Vec::new(), evidence: Vec::new(), stacks: Vec::new(), next: next.into() }
+    }
+
+    fn caused_by<'t>(mut self, threads: impl IntoIterator<Item = &'t Thread> + Clone) -> Self {
+        self.threads.extend(threads.clone().into_iter().map(|thread| thread.name.clone()));
+        self.showing(threads)
+    }
+
+    /// Adds the stacks of `threads`, with identical ones grouped and the largest group first.
+    fn showing<'t>(mut self, threads: impl IntoIterator<Item = &'t Thread>) -> Self {
+        let (mut groups, mut indexes) = (Vec::<StackGroup>::new(), rustc_hash::FxHashMap::default());
+        for thread in threads {
+            // Frames at the same place share it.
+            let places: Vec<_> = thread.frames.iter().map(|frame| std::sync::Arc::as_ptr(&frame.place)).collect();
+            let index = *indexes.entry(places).or_insert(groups.len());
+            groups.extend((index == groups.len()).then(|| StackGroup { threads: Vec::new(), frames: thread.frames.clone() }));
+            groups[index].threads.push(thread.name.clone());
+        }
+        groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
+        self.stacks.extend(groups);
+        self
+    }
+
+    fn with_evidence(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+}
+
+/// Where a thread is: its newest frame outside the JDK, or else its newest.
+fn whereabouts(thread: &Thread) -> String {
+    let mut places = thread.frames.iter().filter_map(Frame::java);
+    let is_own = |class: &str| !["java.", "jdk.", "sun."].iter().any(|package| class.starts_with(package));
+    places.clone().find(|place| is_own(&place.class)).or_else(|| places.next()).map_or("no Java method".into(), |place| place.text.clone())
+}
+
+/// The first few names in quotes, and how many more there are.
+pub fn some_names<'n>(names: impl ExactSizeIterator<Item = &'n String>) -> String {
+    const NAMED: usize = 3;
+    let more = names.len().checked_sub(NAMED).filter(|&more| more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
+    names.take(NAMED).map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ") + &more
+}
+
+fn megabytes(bytes: u64) -> String {
+    format!("{:.1} MB", bytes as f64 / f64::from(1 << 20))
 }
