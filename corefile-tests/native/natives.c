@@ -1,6 +1,10 @@
 /* The native methods of the test programs. */
 #include <jni.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static volatile int in_instance, in_static;
@@ -54,4 +58,35 @@ JNIEXPORT void JNICALL Java_Trouble_sleepUninterruptibly(JNIEnv *env, jclass typ
         sleep(seconds);
         _exit(0);
     }
+}
+
+JNIEXPORT void JNICALL Java_Trouble_scatter(JNIEnv *env, jclass type) {
+    const size_t count = 34000, distance = 128 << 10;
+    char *pages = mmap(NULL, count * distance, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    madvise(pages, count * distance, MADV_NOHUGEPAGE);
+    for (size_t index = 0; index < count; index++) pages[index * distance] = 1;
+}
+
+static atomic_int signals;
+
+static void count_signal(int number) {
+    signals++;
+}
+
+JNIEXPORT void JNICALL Java_Checked_countSignals(JNIEnv *env, jclass type) {
+    signal(SIGRTMIN + 3, count_signal);
+}
+
+JNIEXPORT jint JNICALL Java_Checked_signals(JNIEnv *env, jclass type) {
+    return signals;
+}
+
+JNIEXPORT void JNICALL Java_Trouble_resetQuit(JNIEnv *env, jclass type) {
+    signal(SIGQUIT, SIG_DFL);
+}
+
+/* As an agent, this says what it was given, and fails if that is "fail". */
+JNIEXPORT jint JNICALL Agent_OnAttach(JavaVM *vm, char *options, void *reserved) {
+    dprintf(1, "agent %s\n", options);
+    return strcmp(options, "fail") == 0 ? 7 : 0;
 }

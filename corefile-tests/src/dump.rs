@@ -43,7 +43,11 @@ fn without_times(entry: &str, is_core: bool) -> String {
     // The JVM lists synchronizers in the order in which its collector happens to visit them.
     let (frames, owned) = entry.split_at(entry.find("Locked ownable").unwrap_or(entry.len()));
     let owned: BTreeSet<&str> = owned.split_inclusive('\n').collect();
-    replace(&(frames.to_owned() + &owned.into_iter().collect::<String>()), r"(cpu|elapsed)=[0-9.]+m?s ", if is_core { "" } else { "$1 " })
+    replace(
+        &(frames.to_owned() + &owned.into_iter().collect::<String>()),
+        r"(cpu|elapsed)=[0-9.]+m?s ",
+        if is_core { "" } else { "$1 " },
+    )
 }
 
 /// Corrects what a JDK before 17 gets wrong, and adds nothing that it leaves out.

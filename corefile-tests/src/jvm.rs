@@ -1,6 +1,6 @@
 //! Starts JVMs, talks to them, and makes cores of them.
 
-use crate::{Jdk, Ran, rsa, run};
+use crate::{Jdk, Ran, compile_c, rsa, run};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -28,12 +28,24 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// A JVM that runs `program` with the library of native methods as its first argument, and that compiles at once.
+pub fn with_natives<'j>(jdk: &'j Jdk, program: &str) -> Launch<'j> {
+    let (class, arguments) = program.split_once(' ').unwrap_or((program, ""));
+    let library = compile_c("natives", &jdk.home, "libnatives.so");
+    let launch = jdk.launch(&format!("{class} {} {arguments}", library.display()));
+    launch
+        .options("-Xbatch -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Resting::pause")
+        .options(if jdk.release >= 24 { "--enable-native-access=ALL-UNNAMED" } else { "" })
+}
+
 /// A JVM that is about to be started.
 pub struct Launch<'j> {
     jdk: &'j Jdk,
     program: String,
     options: Vec<String>,
+    class_path: Option<PathBuf>,
     wrapper: Vec<String>,
+    patience: Duration,
 }
 
 /// A JVM that is ended when this is dropped.
@@ -51,7 +63,14 @@ pub struct RunningJvm {
 
 impl<'j> Launch<'j> {
     pub(crate) fn new(jdk: &'j Jdk, program: &str) -> Self {
-        let launch = Self { jdk, program: program.into(), options: Vec::new(), wrapper: Vec::new() };
+        let launch = Self {
+            jdk,
+            program: program.into(),
+            options: Vec::new(),
+            class_path: None,
+            wrapper: Vec::new(),
+            patience: PATIENCE,
+        };
         launch.options("-XX:+UnlockExperimentalVMOptions -XX:+UnlockDiagnosticVMOptions -XX:MaxJavaStackTraceDepth=1000000 -Dfile.encoding=UTF-8").options(SMALL)
     }
 
@@ -61,10 +80,16 @@ impl<'j> Launch<'j> {
         self
     }
 
-    /// Leaves all sizes at the JVM's defaults.
+    /// Leaves all sizes at the JVM's defaults, and gives the program the time to fill a large heap.
     pub fn full_size(mut self) -> Self {
         self.options.retain(|option| !SMALL.contains(option.as_str()));
+        self.patience = 20 * PATIENCE;
         self
+    }
+
+    /// Takes the test programs from a copy.
+    pub fn class_path(self, folder: PathBuf) -> Self {
+        Self { class_path: Some(folder), ..self }
     }
 
     /// Runs the JVM through another program, such as `unshare`.
@@ -75,8 +100,8 @@ impl<'j> Launch<'j> {
 
     /// Starts the JVM, and returns once its program has said that it is ready.
     pub fn start(self) -> RunningJvm {
-        let mut jvm = self.spawn();
-        jvm.expect("ready");
+        let (patience, mut jvm) = (self.patience, self.spawn());
+        jvm.expect_within("ready", patience);
         // A wrapper may have forked.
         while let Some(child) = procfs::text(format!("/proc/{0}/task/{0}/children", jvm.id))
             .ok()
@@ -98,7 +123,7 @@ impl<'j> Launch<'j> {
             .args(words)
             .args(&self.options)
             .arg("-cp")
-            .arg(self.jdk.classes())
+            .arg(self.class_path.unwrap_or_else(|| self.jdk.classes()))
             .args(self.program.split_whitespace());
         RunningJvm::spawn(self.jdk, command)
     }
@@ -108,6 +133,9 @@ impl RunningJvm {
     /// Starts any program that is or will be a JVM of `jdk`, so that rsa may trace it and it may dump core.
     pub fn spawn(jdk: &Jdk, mut command: Command) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
+        // Some tests run the JVM as another user.
+        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .expect("a folder of our own");
         command
             .current_dir(&folder)
             .env("MALLOC_ARENA_MAX", "1")
@@ -132,7 +160,14 @@ impl RunningJvm {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
         });
-        Self { jdk: jdk.clone(), id: child.id() as i32, input: child.stdin.take().expect("a pipe"), child, lines, folder }
+        Self {
+            jdk: jdk.clone(),
+            id: child.id() as i32,
+            input: child.stdin.take().expect("a pipe"),
+            child,
+            lines,
+            folder,
+        }
     }
 
     fn has_libjvm(&self) -> bool {
@@ -152,9 +187,14 @@ impl RunningJvm {
     /// Reads the program's output up to a line that starts with `word`, and returns the rest of that line.
     #[track_caller]
     pub fn expect(&self, word: &str) -> String {
+        self.expect_within(word, PATIENCE)
+    }
+
+    #[track_caller]
+    fn expect_within(&self, word: &str, patience: Duration) -> String {
         loop {
             let line =
-                self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("the JVM did not say {word}: {error}"));
+                self.lines.recv_timeout(patience).unwrap_or_else(|error| panic!("the JVM did not say {word}: {error}"));
             match line.strip_prefix(word) {
                 Some(rest) => return rest.trim().to_owned(),
                 None => eprintln!("JVM: {line}"),

@@ -12,13 +12,25 @@ use std::time::Duration;
 
 pub fn reply(pid: i32, operation: &str, arguments: &[&[u8]], patience: Option<Duration>) -> sa_core::Result<Reply> {
     let first = String::from_utf8_lossy(arguments.first().copied().unwrap_or_default());
-    attach::request(&Process::open(pid)?, operation, arguments, patience.unwrap_or_else(|| attach::default_patience(operation, &first)))
+    attach::request(
+        &Process::open(pid)?,
+        operation,
+        arguments,
+        patience.unwrap_or_else(|| attach::default_patience(operation, &first)),
+    )
 }
 
 /// Prints the JVM's answer, or its complaint with status 1.
 pub fn print_reply(reply: Reply, as_json: bool) -> Outcome {
     // The answer has thread names and properties in it. Its own lines and indents stay.
-    let lines = |text: &str| text.split_inclusive(['\n', '\t']).map(|part| part.strip_suffix(['\n', '\t']).map_or(Escaped(part).to_string(), |body| format!("{}{}", Escaped(body), &part[body.len()..]))).collect::<String>();
+    let lines = |text: &str| {
+        text.split_inclusive(['\n', '\t'])
+            .map(|part| {
+                part.strip_suffix(['\n', '\t'])
+                    .map_or(Escaped(part).to_string(), |body| format!("{}{}", Escaped(body), &part[body.len()..]))
+            })
+            .collect::<String>()
+    };
     let succeeded = reply.succeeded;
     if succeeded || as_json {
         print::report(Report::whole(reply), as_json, |out, reply| out.write_all(lines(&reply.output).as_bytes()))?;
@@ -33,7 +45,9 @@ impl TargetArgs {
     pub fn pid_for(&self, place: &Place, what: &str) -> Result<i32, Failure> {
         match place {
             Place::Process(pid) if !self.force => Ok(*pid),
-            Place::Process(_) => Err(Failure::refused(format!("only the JVM itself can {what}, and with -F it is never asked\nhelp: leave out -F"))),
+            Place::Process(_) => Err(Failure::refused(format!(
+                "only the JVM itself can {what}, and with -F it is never asked\nhelp: leave out -F"
+            ))),
             Place::Core(_) => Err(Failure::refused(format!("only a running JVM can {what}, and this is a core"))),
         }
     }
@@ -45,20 +59,34 @@ impl TargetArgs {
     }
 
     /// As [`Self::read_or_ask`], for any operation with one argument.
-    pub fn read_or_request(&self, place: &Place, same: Option<(&str, &str)>, read: impl FnOnce(&Jvm) -> Outcome) -> Outcome {
+    pub fn read_or_request(
+        &self,
+        place: &Place,
+        same: Option<(&str, &str)>,
+        read: impl FnOnce(&Jvm) -> Outcome,
+    ) -> Outcome {
         let outcome = self.open(place).map_err(Failure::from).and_then(|jvm| read(&jvm));
         match (&outcome, same.filter(|_| !self.force && !self.json)) {
             // The JVM answers only its own user, and those who can become that user.
-            (Err(Failure::Target(Error::Denied { pid, denial })), Some((operation, argument))) if !matches!(denial, Denial::OtherUser { .. }) => match reply(*pid, operation, &[argument.as_bytes()], self.wait) {
-                Ok(reply) => {
-                    tell(format_args!("rsa: note: ptrace is denied, since {denial}; this answer is the JVM's own, through dynamic attach"));
-                    print_reply(reply, false)
+            (Err(Failure::Target(Error::Denied { pid, denial })), Some((operation, argument)))
+                if !matches!(denial, Denial::OtherUser { .. }) =>
+            {
+                match reply(*pid, operation, &[argument.as_bytes()], self.wait) {
+                    Ok(reply) => {
+                        tell(format_args!(
+                            "rsa: note: ptrace is denied, since {denial}; this answer is the JVM's own, through dynamic attach"
+                        ));
+                        print_reply(reply, false)
+                    }
+                    Err(error) => {
+                        tell(format_args!(
+                            "rsa: note: dynamic attach has failed too: {}",
+                            Escaped(error.to_string().lines().next().unwrap_or_default())
+                        ));
+                        outcome
+                    }
                 }
-                Err(error) => {
-                    tell(format_args!("rsa: note: dynamic attach has failed too: {}", Escaped(error.to_string().lines().next().unwrap_or_default())));
-                    outcome
-                }
-            },
+            }
             _ => outcome,
         }
     }

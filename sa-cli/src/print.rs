@@ -84,7 +84,8 @@ pub fn set_heading(line: Option<String>) {
 
 /// Runs `write` on standard output, and tells whether anything still reads that.
 pub fn to_stdout(write: impl FnOnce(&mut Out) -> io::Result<()>) -> sa_core::Result<bool> {
-    let headed = |out: &mut Out| HEADING.take().map_or(Ok(()), |line| writeln!(out, "{line}")).and_then(|()| write(out));
+    let headed =
+        |out: &mut Out| HEADING.take().map_or(Ok(()), |line| writeln!(out, "{line}")).and_then(|()| write(out));
     match buffered(&mut io::stdout().lock(), headed) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         outcome => outcome.map(|()| true).doing(|| "cannot write the output".into()),

@@ -29,7 +29,9 @@ pub fn normalize(mut arguments: Vec<OsString>) -> Vec<OsString> {
     }
     // All that follows the target of these belongs to the JVM, except for what no command of the JVM's has.
     if command == "jcmd" || command == "attach" {
-        let own: Vec<OsString> = arguments.extract_if(2.., |argument| argument == "--json" || (argument == "-F" && command == "jcmd")).collect();
+        let own: Vec<OsString> = arguments
+            .extract_if(2.., |argument| argument == "--json" || (argument == "-F" && command == "jcmd"))
+            .collect();
         arguments.splice(2..2, own);
     }
     arguments

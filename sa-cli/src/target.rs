@@ -105,7 +105,9 @@ impl TargetArgs {
     pub fn locate(&self, place: &Place) -> sa_core::Result<Target> {
         match place {
             Place::Process(pid) => Target::process(*pid),
-            Place::Core(path) => Target::core(path, &SearchPaths { sysroot: self.sysroot.clone(), java_home: self.java_home.clone() }),
+            Place::Core(path) => {
+                Target::core(path, &SearchPaths { sysroot: self.sysroot.clone(), java_home: self.java_home.clone() })
+            }
         }
     }
 

@@ -19,7 +19,18 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// The operations that a JVM has.
-pub const OPERATIONS: [&str; 10] = ["agentProperties", "datadump", "dumpheap", "load", "properties", "threaddump", "inspectheap", "setflag", "printflag", "jcmd"];
+pub const OPERATIONS: [&str; 10] = [
+    "agentProperties",
+    "datadump",
+    "dumpheap",
+    "load",
+    "properties",
+    "threaddump",
+    "inspectheap",
+    "setflag",
+    "printflag",
+    "jcmd",
+];
 /// Version 1 of the protocol, which every JDK speaks, has exactly this many arguments of at most this length.
 pub const ARGUMENT_COUNT: usize = 3;
 const MAX_ARGUMENT_BYTES: usize = 1024;
@@ -51,23 +62,43 @@ pub fn default_patience(operation: &str, first_argument: &str) -> Duration {
 
 /// Asks the JVM in `process` for one operation.
 pub fn request(process: &Process, operation: &str, arguments: &[&[u8]], patience: Duration) -> Result<Reply> {
-    if arguments.len() > ARGUMENT_COUNT || arguments.iter().any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains(&0)) {
-        return Err(Error::Refused(format!("dynamic attach takes at most {ARGUMENT_COUNT} arguments of at most {MAX_ARGUMENT_BYTES} bytes each")));
+    if arguments.len() > ARGUMENT_COUNT
+        || arguments.iter().any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains(&0))
+    {
+        return Err(Error::Refused(format!(
+            "dynamic attach takes at most {ARGUMENT_COUNT} arguments of at most {MAX_ARGUMENT_BYTES} bytes each"
+        )));
     }
     let padded = arguments.iter().copied().chain(std::iter::repeat(&b""[..])).take(ARGUMENT_COUNT);
-    let message: Vec<u8> = [b"1", operation.as_bytes()].into_iter().chain(padded).flat_map(|part| part.iter().copied().chain([0])).collect();
+    let message: Vec<u8> = [b"1", operation.as_bytes()]
+        .into_iter()
+        .chain(padded)
+        .flat_map(|part| part.iter().copied().chain([0]))
+        .collect();
     let mut socket = Attacher::new(process)?.connect(patience.min(LISTENER_PATIENCE))?;
     let mut answer = Vec::new();
-    let exchange = socket.set_read_timeout(Some(patience.max(POLL))).and_then(|()| socket.write_all(&message)).and_then(|()| socket.take(MAX_REPLY_BYTES).read_to_end(&mut answer));
+    let exchange = socket
+        .set_read_timeout(Some(patience.max(POLL)))
+        .and_then(|()| socket.write_all(&message))
+        .and_then(|()| socket.take(MAX_REPLY_BYTES).read_to_end(&mut answer));
     if exchange.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-        return Err(silent(process, &format!("has not answered in {patience:?}, and may still carry out the request later; --wait allows it longer")));
+        return Err(silent(
+            process,
+            &format!(
+                "has not answered in {patience:?}, and may still carry out the request later; --wait allows it longer"
+            ),
+        ));
     }
     exchange.doing(|| format!("cannot talk to process {}", process.pid()))?;
-    Reply::parse(operation, arguments.first().copied().unwrap_or_default(), &String::from_utf8_lossy(&answer)).ok_or_else(|| silent(process, "has closed the connection without an answer"))
+    Reply::parse(operation, arguments.first().copied().unwrap_or_default(), &String::from_utf8_lossy(&answer))
+        .ok_or_else(|| silent(process, "has closed the connection without an answer"))
 }
 
 fn silent(process: &Process, how: &str) -> Error {
-    Error::Refused(format!("the JVM in process {0} {how}\nhelp: `rsa jstack -F {0}` and the other commands with -F need no answer from it", process.pid()))
+    Error::Refused(format!(
+        "the JVM in process {0} {how}\nhelp: `rsa jstack -F {0}` and the other commands with -F need no answer from it",
+        process.pid()
+    ))
 }
 
 impl Reply {
@@ -97,8 +128,10 @@ struct Attacher<'p> {
 impl<'p> Attacher<'p> {
     fn new(process: &'p Process) -> Result<Self> {
         let status = process.status()?;
-        let folder = Root::open(&process.proc_path("root")).map_err(|cause| process.explain(cause))?.locate(Path::new("/tmp"));
-        let folder = folder.doing(|| format!("cannot open /tmp of process {}, where its attach socket would be", process.pid()))?;
+        let folder =
+            Root::open(&process.proc_path("root")).map_err(|cause| process.explain(cause))?.locate(Path::new("/tmp"));
+        let folder = folder
+            .doing(|| format!("cannot open /tmp of process {}, where its attach socket would be", process.pid()))?;
         let inner_pid = status.values("NStgid").last().and_then(|id| id.parse().ok()).unwrap_or(process.pid());
         Ok(Self { process, folder, inner_pid, owner: status.owner().ok_or(Error::Exited(process.pid()))? })
     }
@@ -115,14 +148,23 @@ impl<'p> Attacher<'p> {
             }
             work()
         };
-        std::thread::scope(|scope| scope.spawn(switched).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        std::thread::scope(|scope| {
+            scope.spawn(switched).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// The connection, if the JVM listens.
     fn try_connect(&self) -> Result<Option<UnixStream>> {
         let (pid, name) = (self.process.pid(), format!(".java_pid{}", self.inner_pid));
-        let Ok(entry) = Root::open(&Root::path_of(&self.folder)).and_then(|folder| folder.locate(Path::new(&name))) else { return Ok(None) };
-        let foreign = |whose: String| Error::Refused(format!("/tmp/{name} of process {pid} {whose}, so rsa does not use it\nhelp: remove it, or use -F"));
+        let Ok(entry) = Root::open(&Root::path_of(&self.folder)).and_then(|folder| folder.locate(Path::new(&name)))
+        else {
+            return Ok(None);
+        };
+        let foreign = |whose: String| {
+            Error::Refused(format!(
+                "/tmp/{name} of process {pid} {whose}, so rsa does not use it\nhelp: remove it, or use -F"
+            ))
+        };
         let metadata = entry.metadata().doing(|| format!("cannot examine /tmp/{name}"))?;
         if !metadata.file_type().is_socket() || metadata.uid() != self.owner.0 {
             return Err(foreign(format!("is not a socket of the JVM's user (its owner is uid {})", metadata.uid())));
@@ -133,7 +175,11 @@ impl<'p> Attacher<'p> {
             socket => socket.map_err(|cause| self.process.explain(cause))?,
         };
         let listener = getsockopt(&socket, PeerCredentials).doing(|| format!("cannot examine /tmp/{name}"))?.pid();
-        if listener == pid { Ok(Some(socket)) } else { Err(foreign(format!("is served by another process ({listener})"))) }
+        if listener == pid {
+            Ok(Some(socket))
+        } else {
+            Err(foreign(format!("is served by another process ({listener})")))
+        }
     }
 
     fn connect(&self, patience: Duration) -> Result<UnixStream> {
@@ -149,7 +195,9 @@ impl<'p> Attacher<'p> {
         let _trigger = match self.as_owner(|| Temporary::create(&path)) {
             // Another client is at the same point, and will remove its own file.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => None,
-            trigger => Some(trigger.doing(|| format!("cannot create the attach trigger in /tmp of process {}", process.pid()))?),
+            trigger => Some(
+                trigger.doing(|| format!("cannot create the attach trigger in /tmp of process {}", process.pid()))?,
+            ),
         };
         kill(Pid::from_raw(process.pid()), Signal::SIGQUIT).map_err(|cause| process.explain(cause.into()))?;
         let deadline = Instant::now() + patience;
@@ -170,13 +218,24 @@ impl<'p> Attacher<'p> {
         }
         let counters = shared_counters(process, &mappings).unwrap_or_default();
         let command_line = process.proc_file("cmdline")?;
-        let options = counters.text("java.rt.vmArgs").unwrap_or_default().split(' ').map(str::as_bytes).chain(command_line.split(|&byte| byte == 0));
+        let options = counters
+            .text("java.rt.vmArgs")
+            .unwrap_or_default()
+            .split(' ')
+            .map(str::as_bytes)
+            .chain(command_line.split(|&byte| byte == 0));
         // With these options a handler is not the JVM's.
-        let reduces_signals = options.into_iter().any(|option| option == b"-Xrs" || option == b"-XX:+ReduceSignalUsage");
+        let reduces_signals =
+            options.into_iter().any(|option| option == b"-Xrs" || option == b"-XX:+ReduceSignalUsage");
         let has_handler = process.status()?.mask("SigCgt") >> (libc::SIGQUIT - 1) & 1 != 0;
         match counters.text("sun.rt.jvmCapabilities") {
-            Some(capabilities) if capabilities.starts_with('0') => Err(silent(process, "does not allow dynamic attach (-XX:+DisableAttachMechanism)")),
-            _ if reduces_signals || !has_handler => Err(silent(process, "has no handler for SIGQUIT (it is still starting, runs with -Xrs, or a library has reset the handler), so the attach handshake would kill it")),
+            Some(capabilities) if capabilities.starts_with('0') => {
+                Err(silent(process, "does not allow dynamic attach (-XX:+DisableAttachMechanism)"))
+            }
+            _ if reduces_signals || !has_handler => Err(silent(
+                process,
+                "has no handler for SIGQUIT (it is still starting, runs with -Xrs, or a library has reset the handler), so the attach handshake would kill it",
+            )),
             _ if Limits::of(process).frozen => Err(silent(process, "is frozen, so it cannot answer")),
             _ => Ok(()),
         }
@@ -189,9 +248,20 @@ mod tests {
 
     #[test]
     fn failures_that_the_jvm_reports_with_status_zero_are_failures() {
-        let succeeded = |operation: &str, answer: &str| Reply::parse(operation, b"", answer).map(|reply| reply.succeeded);
-        assert_eq!([succeeded("load", "0\n0\n"), succeeded("load", "0\nreturn code: 0\n"), succeeded("threaddump", "0\n")], [Some(true); 3]);
-        assert_eq!([succeeded("load", "0\nreturn code: -1\n"), succeeded("dumpheap", "0\nFile exists\n"), succeeded("jcmd", "-1\nno\n")], [Some(false); 3]);
+        let succeeded =
+            |operation: &str, answer: &str| Reply::parse(operation, b"", answer).map(|reply| reply.succeeded);
+        assert_eq!(
+            [succeeded("load", "0\n0\n"), succeeded("load", "0\nreturn code: 0\n"), succeeded("threaddump", "0\n")],
+            [Some(true); 3]
+        );
+        assert_eq!(
+            [
+                succeeded("load", "0\nreturn code: -1\n"),
+                succeeded("dumpheap", "0\nFile exists\n"),
+                succeeded("jcmd", "-1\nno\n")
+            ],
+            [Some(false); 3]
+        );
         assert_eq!(succeeded("jcmd", ""), None);
     }
 }

@@ -1,5 +1,6 @@
 //! x
 pub mod analysis;
+pub mod attach;
 pub mod classfile;
 pub mod elf;
 mod error;
@@ -12,7 +13,6 @@ pub mod layout;
 pub mod memory;
 pub mod native;
 pub mod output;
-pub mod attach;
 pub mod perfdata;
 pub mod reach;
 pub mod stack;

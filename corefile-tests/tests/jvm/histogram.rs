@@ -102,23 +102,25 @@ fn live_objects_are_those_that_survive_a_collection() {
             jdk.collectors().into_iter().filter(|collector| !collector.contains("Epsilon")).zip(modes)
         {
             // Without this a full collection leaves dead objects where moving the others is not worth it.
-            let jvm = start(jdk, &format!("{collector} {mode} -XX:MarkSweepDeadRatio=0 -XX:+ClassUnloading"));
+            let jvm = start(jdk, &format!("{collector} {mode} -XX:MarkSweepDeadRatio=0"));
             for command in ["gc", "drop", "churn"] {
                 jvm.ask(command);
             }
             let ours = settled(&jvm, "jmap -histo:live");
             jvm.jcmd("GC.run");
             let mut theirs = parse(&jvm.jcmd("GC.class_histogram"));
-            for root in
-                ["Local", "CompiledLocal", "Monitor", "Argument", "ThreadLocal", "JniGlobal", "JniLocal"]
-            {
+            for root in ["Local", "CompiledLocal", "Monitor", "Argument", "ThreadLocal", "JniGlobal", "JniLocal"] {
                 assert_eq!(instances(&ours, &format!("Objects$By{root}")), 1, "{root}");
             }
             // Shenandoah clears soft references at every explicit collection.
             assert_eq!(instances(&ours, "Objects$BySoft"), u64::from(!collector.contains("Shenandoah")));
             // JDK 8 does not clear a phantom reference.
             theirs.remove("Objects$ByPhantom");
-            assert_eq!(instances(&ours, "Objects$Plugin"), 501);
+            // The first ZGC unloads no class, so the static field of each keeps one more.
+            assert_eq!(
+                instances(&ours, "Objects$Plugin"),
+                if jdk.release == 11 && collector.contains("ZGC") { 503 } else { 501 }
+            );
             assert_close(&ours, &theirs);
         }
     });

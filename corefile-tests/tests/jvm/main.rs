@@ -1,22 +1,25 @@
 //! All tests on real JVMs. They are one program, so that they are linked once.
 
 mod agents;
+mod collecting;
+mod cores;
+mod damage;
 mod dumpclass;
+mod harm;
+mod heap_dump;
 mod histogram;
+mod inspect;
 mod jdwp;
+mod locks;
+mod processes;
 mod resting;
+mod running;
+mod toolbox;
+mod virtual_threads;
+mod why;
 
-use corefile_tests::{Jdk, Launch, compile_c};
-
-/// A JVM that runs `program` with the library of native methods as its first argument, and that compiles at once.
-fn with_natives<'j>(jdk: &'j Jdk, program: &str) -> Launch<'j> {
-    let (class, arguments) = program.split_once(' ').unwrap_or((program, ""));
-    let library = compile_c("natives", &jdk.home, "libnatives.so");
-    let launch = jdk.launch(&format!("{class} {} {arguments}", library.display()));
-    launch
-        .options("-Xbatch -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Resting::pause")
-        .options(if jdk.release >= 24 { "--enable-native-access=ALL-UNNAMED" } else { "" })
-}
+use corefile_tests::{Jdk, built, run, source, with_natives};
+use std::path::PathBuf;
 
 /// A small heap has pointers with no base and no shift, which hides decoding faults.
 const HIGH_HEAP: &str = "-XX:HeapBaseMinAddress=40g";
@@ -27,4 +30,17 @@ fn header_modes(jdk: &Jdk) -> Vec<&'static str> {
     modes.extend((jdk.release >= 15).then_some("-XX:-UseCompressedClassPointers"));
     modes.extend((jdk.release >= 24).then_some("-XX:+UseCompactObjectHeaders -XX:HeapBaseMinAddress=40g"));
     modes
+}
+
+/// A jar that makes the program `Redefined` a Java agent.
+fn java_agent(jdk: &Jdk) -> PathBuf {
+    let make = |folder: &std::path::Path| {
+        std::fs::write(
+            folder.join("manifest"),
+            "Premain-Class: Redefined\nAgent-Class: Redefined\nCan-Redefine-Classes: true\n",
+        )
+        .unwrap();
+        run(jdk.tool("jar").args(["cfm", "agent.jar", "manifest"]).current_dir(folder)).ok();
+    };
+    built("java-agent", &[source("java/8/Redefined.java")], make).join("agent.jar")
 }

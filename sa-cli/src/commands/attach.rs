@@ -7,7 +7,9 @@ use std::time::Duration;
 
 /// Ask a running JVM for one dynamic-attach operation, with jattach's arguments
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  rsa attach 4242 load /x/libagent.so true OPTIONS\n  rsa attach 4242 load instrument false /x/agent.jar=OPTIONS\n  rsa attach 4242 jcmd GC.run")]
+#[command(
+    after_help = "Examples:\n  rsa attach 4242 load /x/libagent.so true OPTIONS\n  rsa attach 4242 load instrument false /x/agent.jar=OPTIONS\n  rsa attach 4242 jcmd GC.run"
+)]
 pub struct Attach {
     /// Print one JSON object
     #[arg(long)]
@@ -28,7 +30,11 @@ pub struct Attach {
 impl Attach {
     pub fn run(self) -> Outcome {
         // A diagnostic command is one argument, and the last of any other operation takes what is left over.
-        let (separate, rest) = self.arguments.split_at(self.arguments.len().min(if self.operation == "jcmd" { 0 } else { ARGUMENT_COUNT - 1 }));
+        let (separate, rest) = self.arguments.split_at(self.arguments.len().min(if self.operation == "jcmd" {
+            0
+        } else {
+            ARGUMENT_COUNT - 1
+        }));
         let rest = rest.join(OsStr::new(" "));
         let arguments: Vec<&[u8]> = separate.iter().chain([&rest]).map(|argument| argument.as_bytes()).collect();
         ask::print_reply(ask::reply(self.pid, &self.operation, &arguments, self.wait)?, self.json)

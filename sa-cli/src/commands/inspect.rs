@@ -34,11 +34,27 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self) -> Outcome {
-        let (place, [expression]) = self.target.split(&self.operands, 1)? else { return Err(Failure::Usage("one EXPRESSION is needed after the TARGET".into())) };
+        let (place, [expression]) = self.target.split(&self.operands, 1)? else {
+            return Err(Failure::Usage("one EXPRESSION is needed after the TARGET".into()));
+        };
         let expression: Expression = expression.to_string_lossy().parse().map_err(Failure::Usage)?;
-        let question = if self.instances { Question::Instances } else if self.path_to_root { Question::PathToRoot } else { Question::Content };
-        let extent = Extent { depth: self.depth.unwrap_or(if self.instances { 1 } else { 2 }), elements: self.limit as usize, characters: 100 * u64::from(self.limit.max(20)) };
+        let question = if self.instances {
+            Question::Instances
+        } else if self.path_to_root {
+            Question::PathToRoot
+        } else {
+            Question::Content
+        };
+        let extent = Extent {
+            depth: self.depth.unwrap_or(if self.instances { 1 } else { 2 }),
+            elements: self.limit as usize,
+            characters: 100 * u64::from(self.limit.max(20)),
+        };
         let jvm = self.target.open(&place)?;
-        print::report(self.target.read(|options| Inspection::capture(&jvm, options, &expression, question, extent))?, self.target.json, text::inspect::inspection)
+        print::report(
+            self.target.read(|options| Inspection::capture(&jvm, options, &expression, question, extent))?,
+            self.target.json,
+            text::inspect::inspection,
+        )
     }
 }

@@ -2,7 +2,7 @@ use crate::failure::Outcome;
 use crate::target::{Place, TargetArgs};
 use crate::{ask, print, text};
 use sa_core::analysis::info::{CommandLine, FlagSettings, Properties};
-use sa_core::vm::{Jvm, Report};
+use sa_core::vm::Jvm;
 use serde::Serialize;
 use std::ffi::OsString;
 use std::io::Write;
@@ -11,7 +11,9 @@ use std::io::Write;
 ///
 /// Each option can be spelled as the JDK spells it too: -flags, -sysprops, -flag NAME.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  rsa jinfo -flags --origins 4242\n  rsa jinfo -flag +HeapDumpOnOutOfMemoryError 4242")]
+#[command(
+    after_help = "Examples:\n  rsa jinfo -flags --origins 4242\n  rsa jinfo -flag +HeapDumpOnOutOfMemoryError 4242"
+)]
 pub struct Jinfo {
     /// Print only the flags that differ from their defaults
     #[arg(long, group = "part")]
@@ -50,39 +52,65 @@ impl Jinfo {
         }
         let flags = |out: &mut print::Out, flags: &FlagSettings, jvm: &Jvm| {
             writeln!(out, "VM Flags:")?;
-            if self.origins { text::info::flag_table(out, flags, jvm.style()) } else { text::info::flag_line(out, flags) }
+            if self.origins {
+                text::info::flag_table(out, flags, jvm.style())
+            } else {
+                text::info::flag_line(out, flags)
+            }
         };
-        let properties = |out: &mut print::Out, properties: &Properties| writeln!(out, "Java System Properties:").and_then(|()| text::info::properties(out, properties));
+        let properties = |out: &mut print::Out, properties: &Properties| {
+            writeln!(out, "Java System Properties:").and_then(|()| text::info::properties(out, properties))
+        };
         if self.flags {
             let same = Some("VM.flags").filter(|_| !self.origins);
-            return target.read_or_ask(&place, same, |jvm| print::report(Report::whole(FlagSettings::read(jvm, false)?), target.json, |out, read| flags(out, read, jvm)));
+            return target.read_or_ask(&place, same, |jvm| {
+                print::report(jvm.report(FlagSettings::read(jvm, false)?), target.json, |out, read| {
+                    flags(out, read, jvm)
+                })
+            });
         }
         // The JVM takes several commands at once, one to a line.
-        let same = if self.sysprops { "VM.system_properties" } else { "VM.system_properties\nVM.flags\nVM.command_line" };
+        let same =
+            if self.sysprops { "VM.system_properties" } else { "VM.system_properties\nVM.flags\nVM.command_line" };
         target.read_or_ask(&place, Some(same), |jvm| {
             let read = target.read(|options| Properties::capture(jvm, options))?;
             if self.sysprops {
                 return print::report(read, target.json, properties);
             }
             let (settings, command_line) = (FlagSettings::read(jvm, false)?, CommandLine::read(jvm, &read.content)?);
-            print::report(read.map(|properties| Everything { properties, flags: settings, command_line }), target.json, |out, all| {
-                properties(out, &all.properties)?;
-                writeln!(out)?;
-                flags(out, &all.flags, jvm)?;
-                writeln!(out)?;
-                text::info::command_line(out, &all.command_line)
-            })
+            print::report(
+                read.map(|properties| Everything { properties, flags: settings, command_line }),
+                target.json,
+                |out, all| {
+                    properties(out, &all.properties)?;
+                    writeln!(out)?;
+                    flags(out, &all.flags, jvm)?;
+                    writeln!(out)?;
+                    text::info::command_line(out, &all.command_line)
+                },
+            )
         })
     }
 
     fn one_flag(&self, place: &Place, flag: &str) -> Outcome {
         let target = &self.target;
-        let setting = flag.split_once('=').or(flag.strip_prefix('+').map(|name| (name, "1"))).or(flag.strip_prefix('-').map(|name| (name, "0")));
+        let setting = flag
+            .split_once('=')
+            .or(flag.strip_prefix('+').map(|name| (name, "1")))
+            .or(flag.strip_prefix('-').map(|name| (name, "0")));
         if let Some((name, value)) = setting {
-            return ask::print_reply(ask::reply(target.pid_for(place, "set a flag")?, "setflag", &[name.as_bytes(), value.as_bytes()], target.wait)?, target.json);
+            return ask::print_reply(
+                ask::reply(
+                    target.pid_for(place, "set a flag")?,
+                    "setflag",
+                    &[name.as_bytes(), value.as_bytes()],
+                    target.wait,
+                )?,
+                target.json,
+            );
         }
         target.read_or_request(place, Some(("printflag", flag)), |jvm| {
-            print::report(Report::whole(FlagSettings::read_one(jvm, flag)?), target.json, |out, one| match self.origins {
+            print::report(jvm.report(FlagSettings::read_one(jvm, flag)?), target.json, |out, one| match self.origins {
                 true => text::info::flag_table(out, one, jvm.style()),
                 false => one.flags.iter().try_for_each(|flag| writeln!(out, "{}", text::info::as_options(flag))),
             })

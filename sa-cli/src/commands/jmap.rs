@@ -99,8 +99,10 @@ impl Jmap {
         if let Some(options) = &self.histo {
             let SubOptions { selection, file, .. } = SubOptions::parse(options)?;
             let output = file.map(|file| OutputFile::create(&file, false)).transpose()?;
-            let same = (selection == Selection::All && !self.generations && output.is_none()).then_some("GC.class_histogram -all");
-            return target.read_or_ask(&place, same, |jvm| print_histogram(jvm, target, selection, self.generations, output));
+            let same = (selection == Selection::All && !self.generations && output.is_none())
+                .then_some("GC.class_histogram -all");
+            return target
+                .read_or_ask(&place, same, |jvm| print_histogram(jvm, target, selection, self.generations, output));
         }
         if self.dump.is_some() || self.binaryheap {
             let SubOptions { selection, file, gzip } = SubOptions::parse(self.dump.as_deref().unwrap_or_default())?;

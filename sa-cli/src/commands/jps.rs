@@ -37,9 +37,17 @@ impl Jps {
     pub fn run(self) -> Outcome {
         print::report(Report::whole(Processes::find()?), self.json, |out, found| {
             found.jvms.iter().try_for_each(|jvm| {
-                let parts = [(true, if self.long { &jvm.main } else { jvm.short_main() }), (self.arguments, &jvm.arguments), (self.options, &jvm.options), (self.flag_file, &jvm.flag_file_options)];
+                let parts = [
+                    (true, if self.long { &jvm.main } else { jvm.short_main() }),
+                    (self.arguments, &jvm.arguments),
+                    (self.options, &jvm.options),
+                    (self.flag_file, &jvm.flag_file_options),
+                ];
                 write!(out, "{}", jvm.pid)?;
-                parts.into_iter().filter(|(is_wanted, text)| *is_wanted && !self.quiet && !text.is_empty()).try_for_each(|(_, text)| write!(out, " {}", Escaped(text)))?;
+                parts
+                    .into_iter()
+                    .filter(|(is_wanted, text)| *is_wanted && !self.quiet && !text.is_empty())
+                    .try_for_each(|(_, text)| write!(out, " {}", Escaped(text)))?;
                 writeln!(out)
             })
         })

@@ -3,7 +3,6 @@ use crate::print::{self, Escaped};
 use crate::target::{Place, TargetArgs};
 use sa_core::analysis::counters::CounterSource;
 use sa_core::perfdata::CounterValue;
-use sa_core::vm::Report;
 use std::ffi::OsString;
 use std::io::Write;
 
@@ -29,7 +28,8 @@ impl Jsnap {
 
 /// As `jcmd PerfCounter.print`.
 pub fn print_counters(place: &Place, target: &TargetArgs) -> Outcome {
-    print::report(Report::whole(CounterSource::open(target.locate(place)?)?.read()?), target.json, |out, all| {
+    let source = CounterSource::open(target.locate(place)?)?;
+    print::report(source.report(source.read()?), target.json, |out, all| {
         all.counters.iter().try_for_each(|counter| match &counter.value {
             CounterValue::Number(number) => writeln!(out, "{}={number}", Escaped(&counter.name)),
             CounterValue::Text(text) => writeln!(out, "{}=\"{}\"", Escaped(&counter.name), Escaped(text)),

@@ -5,7 +5,6 @@ use clap::ArgAction;
 use clap::builder::PossibleValuesParser;
 use sa_core::analysis::counters::CounterSource;
 use sa_core::analysis::jstat::{Align, Cell, Reading, STATISTICS};
-use sa_core::vm::Report;
 use serde::{Serialize, Serializer};
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -13,7 +12,11 @@ use std::time::{Duration, Instant};
 
 /// Print the columns of the target JDK's jstat, without ever stopping the JVM
 #[derive(Debug, clap::Args)]
-#[command(disable_help_flag = true, override_usage = "rsa jstat -OPTION [-t] [-hN] TARGET [INTERVAL [COUNT]]", after_help = "Example:\n  rsa jstat -gcutil -t 4242 1s 10")]
+#[command(
+    disable_help_flag = true,
+    override_usage = "rsa jstat -OPTION [-t] [-hN] TARGET [INTERVAL [COUNT]]",
+    after_help = "Example:\n  rsa jstat -gcutil -t 4242 1s 10"
+)]
 pub struct Jstat {
     /// What to print, which the JDK spells -gcutil and so on
     #[arg(long, value_name = "OPTION", required_unless_present = "options", value_parser = PossibleValuesParser::new(STATISTICS.map(|statistics| statistics.name)))]
@@ -54,7 +57,9 @@ struct Samples {
 fn interval(word: &OsStr) -> Result<Duration, Failure> {
     let text = word.to_string_lossy();
     let parsed = text.parse().ok().map(Duration::from_millis).or_else(|| humantime::parse_duration(&text).ok());
-    parsed.filter(|interval| !interval.is_zero() && interval.as_secs() < 1 << 32).ok_or_else(|| Failure::Usage(format!("'{text}' is not an interval such as 250ms or 1s")))
+    parsed
+        .filter(|interval| !interval.is_zero() && interval.as_secs() < 1 << 32)
+        .ok_or_else(|| Failure::Usage(format!("'{text}' is not an interval such as 250ms or 1s")))
 }
 
 fn line(out: &mut Out, cells: impl Iterator<Item = (String, usize, Align)>) -> std::io::Result<()> {
@@ -81,17 +86,28 @@ fn row(out: &mut Out, cells: &[Cell], with_titles: bool) -> std::io::Result<()> 
 
 impl Jstat {
     pub fn run(self) -> Outcome {
-        let Some(statistics) = STATISTICS.iter().find(|statistics| Some(statistics.name) == self.report.as_deref()) else {
+        let Some(statistics) = STATISTICS.iter().find(|statistics| Some(statistics.name) == self.report.as_deref())
+        else {
             print::to_stdout(|out| STATISTICS.iter().try_for_each(|statistics| writeln!(out, "-{}", statistics.name)))?;
             return Ok(Status::Complete);
         };
         let (place, rest) = self.target.split(&self.operands, 0)?;
         let (period, count) = match (rest, &place) {
             ([], _) => (Duration::ZERO, 1),
-            (_, Place::Core(_)) => return Err(Failure::Usage("a core has only one sample, so it takes no interval".into())),
-            ([_], _) if self.target.json => return Err(Failure::Usage("--json prints one object, so it needs a COUNT after the interval".into())),
+            (_, Place::Core(_)) => {
+                return Err(Failure::Usage("a core has only one sample, so it takes no interval".into()));
+            }
+            ([_], _) if self.target.json => {
+                return Err(Failure::Usage("--json prints one object, so it needs a COUNT after the interval".into()));
+            }
             ([every], _) => (interval(every)?, u64::MAX),
-            ([every, count], _) => (interval(every)?, count.to_string_lossy().parse().map_err(|_| Failure::Usage(format!("'{}' is not a count", count.display())))?),
+            ([every, count], _) => (
+                interval(every)?,
+                count
+                    .to_string_lossy()
+                    .parse()
+                    .map_err(|_| Failure::Usage(format!("'{}' is not a count", count.display())))?,
+            ),
             _ => return Err(Failure::Usage("only an interval and a count can follow the target".into())),
         };
         let source = CounterSource::open(self.target.locate(&place)?)?;
@@ -104,7 +120,12 @@ impl Jstat {
                 Err(sa_core::Error::Exited(_)) if index > 0 => break,
                 counters => counters?,
             };
-            let cells: Vec<Cell> = self.timestamp.then(|| Cell::timestamp(source.uptime(&counters))).into_iter().chain(statistics.sample(&counters)).collect();
+            let cells: Vec<Cell> = self
+                .timestamp
+                .then(|| Cell::timestamp(source.uptime(&counters)))
+                .into_iter()
+                .chain(statistics.sample(&counters))
+                .collect();
             let with_titles = index.is_multiple_of(self.header_period.unwrap_or(0));
             if self.target.json {
                 samples.push(Sample(cells));
@@ -112,6 +133,6 @@ impl Jstat {
                 break;
             }
         }
-        print::report(Report::whole(Samples { samples }), self.target.json, |_, _| Ok(()))
+        print::report(source.report(Samples { samples }), self.target.json, |_, _| Ok(()))
     }
 }

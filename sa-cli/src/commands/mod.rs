@@ -1,19 +1,19 @@
 //! The commands, one to a file.
 
 mod agents;
+mod attach;
 mod dumpclass;
 mod gcore;
-mod jdwp;
-mod attach;
-mod jps;
-mod jstat;
-mod jsnap;
-mod jinfo;
-mod jcmd;
-mod why;
 mod inspect;
+mod jcmd;
+mod jdwp;
+mod jinfo;
 mod jmap;
+mod jps;
+mod jsnap;
 mod jstack;
+mod jstat;
+mod why;
 
 use crate::failure::Outcome;
 use clap::{Parser, Subcommand};

@@ -25,8 +25,15 @@ impl Why {
             Place::Process(_) => jvm.target().pid().to_string(),
             Place::Core(path) => shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned(),
         };
-        diagnosis.content.findings.iter_mut().for_each(|finding| finding.next = finding.next.replacen("TARGET", &target, 1));
-        let has_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        print::report(diagnosis, self.target.json, |out, diagnosis| text::why::diagnosis(out, diagnosis, jvm.style(), has_colour))
+        diagnosis
+            .content
+            .findings
+            .iter_mut()
+            .for_each(|finding| finding.next = finding.next.replacen("TARGET", &target, 1));
+        let has_colour =
+            std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        print::report(diagnosis, self.target.json, |out, diagnosis| {
+            text::why::diagnosis(out, diagnosis, jvm.style(), has_colour)
+        })
     }
 }

@@ -20,11 +20,19 @@ impl Display for Element<'_> {
         let place = self.0;
         match &place.module {
             // The JDK's own modules go without their version.
-            Some(module) if module.name.starts_with("java.") || module.name.starts_with("jdk.") => write!(f, "{}/", Escaped(&module.name))?,
+            Some(module) if module.name.starts_with("java.") || module.name.starts_with("jdk.") => {
+                write!(f, "{}/", Escaped(&module.name))?
+            }
             Some(module) => write!(f, "{}/", Escaped(&module.to_string()))?,
             None => {}
         }
-        write!(f, "{}.{}({}", Escaped(&place.class), Escaped(&place.method), Escaped(place.text.rsplit(['(', '/']).next().unwrap_or_default()))
+        write!(
+            f,
+            "{}.{}({}",
+            Escaped(&place.class),
+            Escaped(&place.method),
+            Escaped(place.text.rsplit(['(', '/']).next().unwrap_or_default())
+        )
     }
 }
 
@@ -40,7 +48,11 @@ fn visible(thread: &Thread) -> impl Iterator<Item = (&Frame, &JavaPlace)> {
 
 /// The threads that Java code can see. The compilers and the JVM's service threads hide.
 fn listed(dump: &ThreadDump) -> impl Iterator<Item = &Thread> {
-    let hides = |thread: &Thread| thread.compiling.is_some() || (thread.frames.is_empty() && ["Service Thread", "Monitor Deflation Thread", "Sweeper thread"].contains(&thread.name.as_str()));
+    let hides = |thread: &Thread| {
+        thread.compiling.is_some()
+            || (thread.frames.is_empty()
+                && ["Service Thread", "Monitor Deflation Thread", "Sweeper thread"].contains(&thread.name.as_str()))
+    };
     dump.threads.iter().filter(move |thread| thread.id.is_some() && !hides(thread)).chain(&dump.virtual_threads)
 }
 
@@ -49,7 +61,8 @@ fn identity(object: &ObjectName) -> String {
 }
 
 fn time(dump: &ThreadDump) -> String {
-    let time = dump.unix_millis.and_then(|millis| chrono::DateTime::from_timestamp_millis(millis as i64)).unwrap_or_default();
+    let time =
+        dump.unix_millis.and_then(|millis| chrono::DateTime::from_timestamp_millis(millis as i64)).unwrap_or_default();
     time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
 }
 
@@ -61,8 +74,18 @@ pub fn plain(out: &mut Out, dump: &ThreadDump, pid: i32, style: Style) -> Result
     let time = time(dump);
     writeln!(out, "{pid}\n{time}\n{}\n", Escaped(&dump.jvm.version))?;
     for thread in listed(dump) {
-        write!(out, "#{} \"{}\"{}", thread.id.unwrap_or(0), Escaped(&thread.name), if thread.is_virtual { " virtual" } else { "" })?;
-        if style.dump_file_details { writeln!(out, " {} {time}", state(thread))? } else { writeln!(out)? }
+        write!(
+            out,
+            "#{} \"{}\"{}",
+            thread.id.unwrap_or(0),
+            Escaped(&thread.name),
+            if thread.is_virtual { " virtual" } else { "" }
+        )?;
+        if style.dump_file_details {
+            writeln!(out, " {} {time}", state(thread))?
+        } else {
+            writeln!(out)?
+        }
         for (frame, place) in visible(thread) {
             writeln!(out, "{}{}", if style.dump_file_details { "    at " } else { "      " }, Element(place))?;
             for lock in frame.locks.iter().filter(|_| style.dump_file_details) {
@@ -74,7 +97,11 @@ pub fn plain(out: &mut Out, dump: &ThreadDump, pid: i32, style: Style) -> Result
                     LockState::Eliminated => "lock is eliminated",
                     LockState::ClassInitialization => continue,
                 };
-                if lock.state == LockState::Eliminated { writeln!(out, "    - {words}")? } else { writeln!(out, "    - {words} <{}>", Escaped(&identity(&lock.object)))? }
+                if lock.state == LockState::Eliminated {
+                    writeln!(out, "    - {words}")?
+                } else {
+                    writeln!(out, "    - {words} <{}>", Escaped(&identity(&lock.object)))?
+                }
             }
         }
         writeln!(out)?;
@@ -122,9 +149,13 @@ fn details(thread: &Thread, time: &str, carrier: Option<i64>) -> BTreeMap<&'stat
             match lock.state {
                 LockState::Locked => held.push(Some(identity(&lock.object))),
                 LockState::Eliminated => held.push(None),
-                LockState::WaitingToLock | LockState::WaitingToRelock => details.extend([("blockedOn", identity(&lock.object).into())]),
+                LockState::WaitingToLock | LockState::WaitingToRelock => {
+                    details.extend([("blockedOn", identity(&lock.object).into())])
+                }
                 LockState::WaitingOn => details.extend([("waitingOn", identity(&lock.object).into())]),
-                LockState::Parking => details.extend([("parkBlocker", serde_json::json!({"object": identity(&lock.object)}))]),
+                LockState::Parking => {
+                    details.extend([("parkBlocker", serde_json::json!({"object": identity(&lock.object)}))])
+                }
                 LockState::ClassInitialization => {}
             }
         }
@@ -136,17 +167,33 @@ fn details(thread: &Thread, time: &str, carrier: Option<i64>) -> BTreeMap<&'stat
 
 pub fn json(out: &mut Out, dump: &ThreadDump, pid: i32, style: Style) -> Result<()> {
     let time = time(dump);
-    let carriers: BTreeMap<Option<i64>, i64> = dump.threads.iter().filter_map(|carrier| Some((carrier.mounted.as_ref()?.id, carrier.id?))).collect();
+    let carriers: BTreeMap<Option<i64>, i64> =
+        dump.threads.iter().filter_map(|carrier| Some((carrier.mounted.as_ref()?.id, carrier.id?))).collect();
     let mut containers = BTreeMap::<&str, Vec<JsonThread>>::new();
     for thread in listed(dump) {
         containers.entry(thread.container.as_deref().unwrap_or(ROOT)).or_default().push(JsonThread {
             tid: thread.id.unwrap_or(0).to_string(),
             name: &thread.name,
             stack: visible(thread).map(|(_, place)| Element(place)).collect(),
-            details: if style.dump_file_details { details(thread, &time, carriers.get(&thread.id).copied()) } else { BTreeMap::new() },
+            details: if style.dump_file_details {
+                details(thread, &time, carriers.get(&thread.id).copied())
+            } else {
+                BTreeMap::new()
+            },
         });
     }
-    let thread_containers = containers.into_iter().map(|(container, threads)| JsonContainer { container, parent: (container != ROOT).then_some(ROOT), owner: None, thread_count: threads.len().to_string(), threads });
-    let whole = JsonDump { process_id: pid.to_string(), time: &time, runtime_version: &dump.jvm.version, thread_containers: thread_containers.collect() };
+    let thread_containers = containers.into_iter().map(|(container, threads)| JsonContainer {
+        container,
+        parent: (container != ROOT).then_some(ROOT),
+        owner: None,
+        thread_count: threads.len().to_string(),
+        threads,
+    });
+    let whole = JsonDump {
+        process_id: pid.to_string(),
+        time: &time,
+        runtime_version: &dump.jvm.version,
+        thread_containers: thread_containers.collect(),
+    };
     write_json(&mut *out, &BTreeMap::from([("threadDump", whole)])).and_then(|()| writeln!(out))
 }

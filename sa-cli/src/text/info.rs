@@ -13,7 +13,12 @@ const PATH_COLUMN: usize = 72;
 pub fn as_options(flag: &FlagSetting) -> String {
     match &flag.value {
         FlagValue::Bool(is_on) => format!("-XX:{}{}", if *is_on { '+' } else { '-' }, Escaped(&flag.name)),
-        value => value.to_string().split('\n').map(|item| format!("-XX:{}={}", Escaped(&flag.name), Escaped(item))).collect::<Vec<_>>().join(" "),
+        value => value
+            .to_string()
+            .split('\n')
+            .map(|item| format!("-XX:{}={}", Escaped(&flag.name), Escaped(item)))
+            .collect::<Vec<_>>()
+            .join(" "),
     }
 }
 
@@ -27,7 +32,8 @@ pub fn flag_table(out: &mut Out, settings: &FlagSettings, style: Style) -> Resul
         let (name, value) = (Escaped(&flag.name), flag.value.to_string());
         let mut items = value.split('\n').map(Escaped);
         let assignment = if style.flag_origins || flag.origin == FlagOrigin::Default { " =" } else { ":=" };
-        let mut line = format!("{:>9} {name:39} {assignment} {}", Escaped(&flag.type_name), items.next().unwrap_or(Escaped("")));
+        let mut line =
+            format!("{:>9} {name:39} {assignment} {}", Escaped(&flag.type_name), items.next().unwrap_or(Escaped("")));
         for item in items {
             writeln!(out, "{line}")?;
             line = format!("{:9} {name:39} += {item}", "");
@@ -68,23 +74,41 @@ pub fn properties(out: &mut Out, properties: &Properties) -> Result<()> {
         units.collect::<String>()
     };
     writeln!(out, "#{}", chrono::Utc::now().format("%a %b %d %H:%M:%S UTC %Y"))?;
-    properties.properties.iter().try_for_each(|(name, value)| writeln!(out, "{}={}", escape(name, true), escape(value, false)))
+    properties
+        .properties
+        .iter()
+        .try_for_each(|(name, value)| writeln!(out, "{}={}", escape(name, true), escape(value, false)))
 }
 
 pub fn command_line(out: &mut Out, line: &CommandLine) -> Result<()> {
     writeln!(out, "VM Arguments:")?;
-    for (title, options) in [("jvm_flags", &line.flag_file_options), ("jvm_args", &line.options)].into_iter().filter(|(_, options)| !options.is_empty()) {
+    for (title, options) in [("jvm_flags", &line.flag_file_options), ("jvm_args", &line.options)]
+        .into_iter()
+        .filter(|(_, options)| !options.is_empty())
+    {
         writeln!(out, "{title}: {} ", Escaped(&options.join(" ")))?;
     }
     writeln!(out, "java_command: {}", Escaped(line.command.as_deref().unwrap_or("<unknown>")))?;
-    writeln!(out, "java_class_path (initial): {}", Escaped(line.class_path.as_deref().filter(|path| !path.is_empty()).unwrap_or("<not set>")))?;
+    writeln!(
+        out,
+        "java_class_path (initial): {}",
+        Escaped(line.class_path.as_deref().filter(|path| !path.is_empty()).unwrap_or("<not set>"))
+    )?;
     writeln!(out, "Launcher Type: {}", Escaped(line.launcher.as_deref().unwrap_or("generic")))
 }
 
 pub fn mappings(out: &mut Out, all: &Mappings) -> Result<()> {
     writeln!(out, "Dynamic libraries:")?;
     all.mappings.iter().try_for_each(|mapping| {
-        let head = format!("{:08x}-{:08x} {} {:08x} {} {}", mapping.start.0, mapping.end.0, Escaped(&mapping.permissions), mapping.offset, mapping.device, mapping.inode);
+        let head = format!(
+            "{:08x}-{:08x} {} {:08x} {} {}",
+            mapping.start.0,
+            mapping.end.0,
+            Escaped(&mapping.permissions),
+            mapping.offset,
+            mapping.device,
+            mapping.inode
+        );
         writeln!(out, "{head:0$} {1}", if mapping.path.is_empty() { 0 } else { PATH_COLUMN }, Escaped(&mapping.path))
     })
 }
@@ -94,20 +118,41 @@ pub fn code_cache(out: &mut Out, code: &CodeSummary, style: Style) -> Result<()>
     let mut sums = [0; 4];
     for heap in &code.heaps {
         let reserved = heap.reserved_end - heap.start;
-        let sizes @ [size, used, max_used, free] = [reserved, heap.used, heap.max_used, reserved.saturating_sub(heap.used)].map(|bytes| bytes / 1024);
-        writeln!(out, "{}: size={size}Kb used={used}Kb max_used={max_used}Kb free={free}Kb", heap.name.map_or("CodeCache".into(), |name| format!("CodeHeap '{name}'")))?;
+        let sizes @ [size, used, max_used, free] =
+            [reserved, heap.used, heap.max_used, reserved.saturating_sub(heap.used)].map(|bytes| bytes / 1024);
+        writeln!(
+            out,
+            "{}: size={size}Kb used={used}Kb max_used={max_used}Kb free={free}Kb",
+            heap.name.map_or("CodeCache".into(), |name| format!("CodeHeap '{name}'"))
+        )?;
         writeln!(out, " bounds [{}, {}, {}]", heap.start, heap.committed_end, heap.reserved_end)?;
         sums = std::array::from_fn(|index| sums[index] + sizes[index]);
     }
     if style.code_cache_total && code.heaps.len() > 1 {
         writeln!(out, "CodeCache: size={}Kb, used={}Kb, max_used={}Kb, free={}Kb", sums[0], sums[1], sums[2], sums[3])?;
     }
-    writeln!(out, " total_blobs={}{comma} nmethods={}{comma} adapters={}", code.blobs, code.nmethods, code.adapters, comma = if style.code_cache_total { "," } else { "" })
+    writeln!(
+        out,
+        " total_blobs={}{comma} nmethods={}{comma} adapters={}",
+        code.blobs,
+        code.nmethods,
+        code.adapters,
+        comma = if style.code_cache_total { "," } else { "" }
+    )
 }
 
 pub fn code_list(out: &mut Out, code: &CodeSummary, style: Style) -> Result<()> {
     code.methods.iter().try_for_each(|method| {
         let state = if style.code_states { format!("{} ", method.state) } else { String::new() };
-        writeln!(out, "{} {} {state}{} [{}, {} - {}]", method.compile_id, method.level, Escaped(&method.method), method.address, method.code_start, method.code_end)
+        writeln!(
+            out,
+            "{} {} {state}{} [{}, {} - {}]",
+            method.compile_id,
+            method.level,
+            Escaped(&method.method),
+            method.address,
+            method.code_start,
+            method.code_end
+        )
     })
 }

@@ -26,14 +26,40 @@ pub fn inspection(out: &mut Out, inspection: &Inspection) -> Result<()> {
 fn class(out: &mut Out, class: &ClassLayout) -> Result<()> {
     write!(out, "class {}", class_name(&class.name))?;
     class.superclass.iter().try_for_each(|superclass| write!(out, " extends {}", class_name(superclass)))?;
-    class.interfaces.iter().enumerate().try_for_each(|(index, interface)| write!(out, "{} {}", if index == 0 { " implements" } else { "," }, Escaped(interface)))?;
+    class.interfaces.iter().enumerate().try_for_each(|(index, interface)| {
+        write!(out, "{} {}", if index == 0 { " implements" } else { "," }, Escaped(interface))
+    })?;
     let module = class.module.as_ref().map(|module| format!(", in {module}")).unwrap_or_default();
     let state = if class.initialized { "" } else { ", not initialised" };
-    writeln!(out, "\n  at {:?}, of {}{}{state}", class.address, Escaped(class.loader.as_deref().unwrap_or("the boot loader")), Escaped(&module))?;
-    writeln!(out, "\nAn instance takes {} bytes{}", class.instance_bytes, class.element_bytes.map(|bytes| format!(" and {bytes} for each element")).unwrap_or_default())?;
+    writeln!(
+        out,
+        "\n  at {:?}, of {}{}{state}",
+        class.address,
+        Escaped(class.loader.as_deref().unwrap_or("the boot loader")),
+        Escaped(&module)
+    )?;
+    writeln!(
+        out,
+        "\nAn instance takes {} bytes{}",
+        class.instance_bytes,
+        class.element_bytes.map(|bytes| format!(" and {bytes} for each element")).unwrap_or_default()
+    )?;
     for field in &class.fields {
-        let origin = if field.injected { " (added by the JVM)".into() } else if field.declared_in == class.name { String::new() } else { format!(" (from {})", field.declared_in) };
-        writeln!(out, "  {:5}  {} {}{}", field.offset, Escaped(&source_name(&field.descriptor)), Escaped(&field.name), Escaped(&origin))?;
+        let origin = if field.injected {
+            " (added by the JVM)".into()
+        } else if field.declared_in == class.name {
+            String::new()
+        } else {
+            format!(" (from {})", field.declared_in)
+        };
+        writeln!(
+            out,
+            "  {:5}  {} {}{}",
+            field.offset,
+            Escaped(&source_name(&field.descriptor)),
+            Escaped(&field.name),
+            Escaped(&origin)
+        )?;
     }
     write!(out, "{}", if class.statics.is_empty() { "" } else { "\nStatic fields\n" })?;
     class.statics.iter().try_for_each(|field| {
@@ -43,17 +69,26 @@ fn class(out: &mut Out, class: &ClassLayout) -> Result<()> {
 }
 
 fn structure(out: &mut Out, structure: &Structure) -> Result<()> {
-    let assigned = |value: &Option<String>| value.as_ref().map(|value| format!(" = {}", Escaped(value))).unwrap_or_default();
+    let assigned =
+        |value: &Option<String>| value.as_ref().map(|value| format!(" = {}", Escaped(value))).unwrap_or_default();
     let place = structure.address.map(|address| format!("@{address:?}")).unwrap_or_default();
     writeln!(out, "{}{place} ({} bytes){}", Escaped(&structure.type_name), structure.size, assigned(&structure.value))?;
     structure.members.iter().try_for_each(|member| {
         let offset = member.offset.map_or("static".into(), |offset| offset.to_string());
-        writeln!(out, "  {offset:>6}  {} {}{}", Escaped(&member.type_name), Escaped(&member.name), assigned(&member.value))
+        writeln!(
+            out,
+            "  {offset:>6}  {} {}{}",
+            Escaped(&member.type_name),
+            Escaped(&member.name),
+            assigned(&member.value)
+        )
     })
 }
 
 fn retention(out: &mut Out, retention: &Retention) -> Result<()> {
-    let Some(root) = &retention.root else { return writeln!(out, "No strong or soft reference leads there, so a collection can free it.") };
+    let Some(root) = &retention.root else {
+        return writeln!(out, "No strong or soft reference leads there, so a collection can free it.");
+    };
     writeln!(out, "Root: {}", Escaped(root))?;
     for hop in &retention.chain {
         writeln!(out, "  {}", Inline(&hop.object))?;

@@ -10,7 +10,8 @@ use std::io::{Result, Write};
 pub fn statistics(out: &mut Out, loaders: &Loaders) -> Result<()> {
     let numbers = |tally: ClassTally| format!("{:6}  {:>8}  {:8}", tally.classes, "-", tally.bytes);
     writeln!(out, "ClassLoader         Parent              CLD*               Classes   ChunkSz   BlockSz  Type")?;
-    let classes: BTreeMap<Addr, Addr> = loaders.loaders.iter().filter_map(|loader| loader.object.zip(loader.class_address)).collect();
+    let classes: BTreeMap<Addr, Addr> =
+        loaders.loaders.iter().filter_map(|loader| loader.object.zip(loader.class_address)).collect();
     let mut total = ClassTally::default();
     for loader in &loaders.loaders {
         // The JVM names a loader by its class.
@@ -43,7 +44,8 @@ pub fn tree(out: &mut Out, loaders: &Loaders, is_verbose: bool, folds: bool) -> 
     let mut children = BTreeMap::<Option<Addr>, Vec<&Loader>>::new();
     loaders.loaders.iter().skip(1).for_each(|loader| children.entry(loader.parent).or_default().push(loader));
     // Each entry is a loader, how many more are folded into it, the lines of its ancestors, and whether it is last.
-    let mut pending: Vec<(&Loader, usize, String, bool)> = loaders.loaders.first().map(|boot| (boot, 0, String::new(), true)).into_iter().collect();
+    let mut pending: Vec<(&Loader, usize, String, bool)> =
+        loaders.loaders.first().map(|boot| (boot, 0, String::new(), true)).into_iter().collect();
     while let Some((loader, folded, lines, is_last)) = pending.pop() {
         let name = loader.name.as_ref().map(|name| format!("\"{}\", ", Escaped(name))).unwrap_or_default();
         let more = if folded > 0 { format!(" (+ {folded} more)") } else { String::new() };
@@ -53,7 +55,14 @@ pub fn tree(out: &mut Out, loaders: &Loaders, is_verbose: bool, folds: bool) -> 
         let below = format!("{lines}{}", if own.is_empty() { "      " } else { "|     " });
         writeln!(out, "{below}")?;
         if is_verbose {
-            writeln!(out, "{below}{:>18} {}\n{below}{:>18} {}", "Loader Oop:", loader.object.unwrap_or_default(), "Loader Data:", loader.data.unwrap_or_default())?;
+            writeln!(
+                out,
+                "{below}{:>18} {}\n{below}{:>18} {}",
+                "Loader Oop:",
+                loader.object.unwrap_or_default(),
+                "Loader Data:",
+                loader.data.unwrap_or_default()
+            )?;
             writeln!(out, "{below}{:>18} {}\n{below}", "Loader Klass:", loader.class_address.unwrap_or_default())?;
         }
         for (index, class) in loader.class_names.iter().enumerate() {
@@ -64,13 +73,23 @@ pub fn tree(out: &mut Out, loaders: &Loaders, is_verbose: bool, folds: bool) -> 
         }
         let (mut groups, mut alike) = (Vec::<(&Loader, usize)>::new(), BTreeMap::new());
         for child in own {
-            let index = if folds && !children.contains_key(&child.object) { *alike.entry((&child.class, &child.name)).or_insert(groups.len()) } else { groups.len() };
+            let index = if folds && !children.contains_key(&child.object) {
+                *alike.entry((&child.class, &child.name)).or_insert(groups.len())
+            } else {
+                groups.len()
+            };
             match groups.get_mut(index) {
                 Some((_, folded)) => *folded += 1,
                 None => groups.push((child, 0)),
             }
         }
-        pending.extend(groups.into_iter().rev().enumerate().map(|(index, (child, folded))| (child, folded, lines.clone(), index == 0)));
+        pending.extend(
+            groups
+                .into_iter()
+                .rev()
+                .enumerate()
+                .map(|(index, (child, folded))| (child, folded, lines.clone(), index == 0)),
+        );
     }
     Ok(())
 }
@@ -84,14 +103,24 @@ pub struct HierarchyView<'v> {
 
 pub fn hierarchy(out: &mut Out, hierarchy: &Hierarchy, view: &HierarchyView) -> Result<()> {
     let classes = &hierarchy.classes;
-    let ancestors = |index: usize| std::iter::successors(Some(index), |&class| classes[class].superclass).take(classes.len());
+    let ancestors =
+        |index: usize| std::iter::successors(Some(index), |&class| classes[class].superclass).take(classes.len());
     let is_named = |index: usize| view.only.is_none_or(|name| *classes[index].name == *name);
-    let leads_to_named: BTreeSet<usize> = (0..classes.len()).filter(|&index| is_named(index)).flat_map(ancestors).collect();
+    let leads_to_named: BTreeSet<usize> =
+        (0..classes.len()).filter(|&index| is_named(index)).flat_map(ancestors).collect();
     let mut children = BTreeMap::<Option<usize>, Vec<usize>>::new();
-    for index in (0..classes.len()).filter(|&index| leads_to_named.contains(&index) || (view.subclasses && ancestors(index).any(is_named))) {
+    for index in (0..classes.len())
+        .filter(|&index| leads_to_named.contains(&index) || (view.subclasses && ancestors(index).any(is_named)))
+    {
         children.entry(classes[index].superclass).or_default().push(index);
     }
-    let label = |index: usize| format!("{}/{}", Escaped(&classes[index].name), classes[index].loader.map_or("null".into(), |loader| loader.to_string()));
+    let label = |index: usize| {
+        format!(
+            "{}/{}",
+            Escaped(&classes[index].name),
+            classes[index].loader.map_or("null".into(), |loader| loader.to_string())
+        )
+    };
     let mut pending: Vec<(usize, usize)> = children.remove(&None).into_iter().flatten().map(|root| (root, 0)).collect();
     while let Some((index, depth)) = pending.pop() {
         let (class, bars) = (&classes[index], "|  ".repeat(depth));
@@ -102,8 +131,13 @@ pub fn hierarchy(out: &mut Out, hierarchy: &Hierarchy, view: &HierarchyView) -> 
             while let Some(next) = unseen.pop() {
                 unseen.extend(classes[next].interfaces.iter().filter(|&&interface| all.insert(interface)));
             }
-            class.interfaces.iter().try_for_each(|&interface| writeln!(out, "{bars}implements {} (declared intf)", label(interface)))?;
-            all.into_iter().filter(|interface| !class.interfaces.contains(interface)).try_for_each(|interface| writeln!(out, "{bars}implements {} (inherited intf)", label(interface)))?;
+            class
+                .interfaces
+                .iter()
+                .try_for_each(|&interface| writeln!(out, "{bars}implements {} (declared intf)", label(interface)))?;
+            all.into_iter()
+                .filter(|interface| !class.interfaces.contains(interface))
+                .try_for_each(|interface| writeln!(out, "{bars}implements {} (inherited intf)", label(interface)))?;
         }
         pending.extend(children.remove(&Some(index)).into_iter().flatten().map(|child| (child, depth + 1)));
     }

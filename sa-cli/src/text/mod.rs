@@ -3,10 +3,10 @@
 pub mod dump_file;
 pub mod heap;
 pub mod heap_info;
-pub mod info;
 pub mod histogram;
+pub mod info;
+pub mod inspect;
 pub mod loaders;
 pub mod threads;
 pub mod value;
 pub mod why;
-pub mod inspect;

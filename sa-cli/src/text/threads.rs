@@ -171,7 +171,9 @@ fn lock_line(out: &mut Out, lock: &Lock, kind: FrameKind, style: Style) -> Resul
     let words = match lock.state {
         LockState::Locked => "locked",
         LockState::WaitingToLock => "waiting to lock",
-        LockState::WaitingOn | LockState::WaitingToRelock if kind == FrameKind::NativeWrapper && style.unavailable_wait_object => {
+        LockState::WaitingOn | LockState::WaitingToRelock
+            if kind == FrameKind::NativeWrapper && style.unavailable_wait_object =>
+        {
             return writeln!(out, "\t- waiting on <no object reference available>");
         }
         LockState::WaitingOn => "waiting on",

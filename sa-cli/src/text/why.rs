@@ -16,14 +16,27 @@ const FRAMES: usize = 24;
 
 pub fn diagnosis(out: &mut Out, diagnosis: &Diagnosis, style: Style, has_colour: bool) -> Result<()> {
     let paint = |colour: AnsiColor| if has_colour { colour.on_default().bold() } else { styling::Style::new() };
-    writeln!(out, "{} {}, {} threads", Escaped(&diagnosis.jvm.name), Escaped(&diagnosis.jvm.version), diagnosis.thread_count)?;
+    writeln!(
+        out,
+        "{} {}, {} threads",
+        Escaped(&diagnosis.jvm.name),
+        Escaped(&diagnosis.jvm.version),
+        diagnosis.thread_count
+    )?;
     if diagnosis.findings.is_empty() {
         return writeln!(out, "\n{0}Nothing is wrong that rsa can see.{0:#}", paint(AnsiColor::Green));
     }
-    let stack_count: usize = diagnosis.findings.iter().take(DETAILED).map(|finding| finding.stacks.len().min(STACKS)).sum();
+    let stack_count: usize =
+        diagnosis.findings.iter().take(DETAILED).map(|finding| finding.stacks.len().min(STACKS)).sum();
     for (index, finding) in diagnosis.findings.iter().enumerate() {
         let colour = paint(if finding.kind <= Kind::PoolBlocked { AnsiColor::Red } else { AnsiColor::Yellow });
-        writeln!(out, "{}{colour}{}. {}{colour:#}", if index <= DETAILED { "\n" } else { "" }, index + 1, Escaped(&finding.summary))?;
+        writeln!(
+            out,
+            "{}{colour}{}. {}{colour:#}",
+            if index <= DETAILED { "\n" } else { "" },
+            index + 1,
+            Escaped(&finding.summary)
+        )?;
         if index < DETAILED {
             details(out, finding, (FRAMES / stack_count.max(1)).min(FRAMES / 2), style)?;
             writeln!(out, "   {0}Next:{0:#} {1}", paint(AnsiColor::Cyan), Escaped(&finding.next))?;
@@ -35,19 +48,32 @@ pub fn diagnosis(out: &mut Out, diagnosis: &Diagnosis, style: Style, has_colour:
 fn details(out: &mut Out, finding: &Finding, frame_count: usize, style: Style) -> Result<()> {
     finding.evidence.iter().take(EVIDENCE_LINES).try_for_each(|line| writeln!(out, "   {}", Escaped(line)))?;
     for group in finding.stacks.iter().take(STACKS) {
-        let count = if group.threads.len() > 1 { format!(" ({} threads with this stack)", group.threads.len()) } else { String::new() };
+        let count = if group.threads.len() > 1 {
+            format!(" ({} threads with this stack)", group.threads.len())
+        } else {
+            String::new()
+        };
         writeln!(out, "   {}{count}:", Escaped(&some_names(group.threads.iter())))?;
         // The JDK's own frames of a wait are many and alike. The newest says enough, and the program's say where.
-        let is_jdk = |index: usize| group.frames[index].java().is_some_and(|place| ["java.", "jdk.", "sun."].iter().any(|package| place.class.starts_with(package)));
+        let is_jdk = |index: usize| {
+            group.frames[index]
+                .java()
+                .is_some_and(|place| ["java.", "jdk.", "sun."].iter().any(|package| place.class.starts_with(package)))
+        };
         let first_own = (0..group.frames.len()).find(|&index| !is_jdk(index)).unwrap_or(0);
         let shown = if first_own > 2 {
-            threads::frames(out, &group.frames[..1], style).and_then(|()| writeln!(out, "\t... {} more", first_own - 2))?;
+            threads::frames(out, &group.frames[..1], style)
+                .and_then(|()| writeln!(out, "\t... {} more", first_own - 2))?;
             &group.frames[first_own - 1..]
         } else {
             &group.frames
         };
         threads::frames(out, &shown[..shown.len().min(frame_count)], style)?;
-        shown.len().checked_sub(frame_count).filter(|&more| more > 0).map_or(Ok(()), |more| writeln!(out, "\t... {more} more"))?;
+        shown
+            .len()
+            .checked_sub(frame_count)
+            .filter(|&more| more > 0)
+            .map_or(Ok(()), |more| writeln!(out, "\t... {more} more"))?;
     }
     Ok(())
 }

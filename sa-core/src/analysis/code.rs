@@ -63,7 +63,14 @@ impl CodeSummary {
             };
             let mut summary = Self { heaps: Vec::new(), blobs: 0, nmethods: 0, adapters: 0, methods: Vec::new() };
             for (index, heap) in code.heaps.iter().enumerate() {
-                let mut usage = CodeHeapUsage { name: names.get(index).copied(), start: heap.committed.start, committed_end: heap.committed.end, reserved_end: heap.reserved_end, used: 0, max_used: 0 };
+                let mut usage = CodeHeapUsage {
+                    name: names.get(index).copied(),
+                    start: heap.committed.start,
+                    committed_end: heap.committed.end,
+                    reserved_end: heap.reserved_end,
+                    used: 0,
+                    max_used: 0,
+                };
                 for (bytes, blob) in code.blocks(heap)? {
                     usage.max_used += bytes;
                     let Some(blob) = blob else { continue };

@@ -3,7 +3,7 @@
 use crate::memory::MemoryExt;
 use crate::perfdata::{self, Counters};
 use crate::target::{Mapping, Process, Target};
-use crate::vm::Jvm;
+use crate::vm::{Jvm, Report};
 use crate::{Error, Result};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -18,8 +18,13 @@ pub enum CounterSource {
 
 /// Only a file that the JVM has mapped is taken, so one that an earlier process has left never is.
 fn shared_file(process: &Process, mappings: &[Mapping]) -> Option<File> {
-    let own_name = process.status().ok()?.values("NStgid").last().map_or_else(|| process.pid().to_string(), str::to_owned);
-    let is_own = |mapping: &&Mapping| mapping.permissions == *b"rw-s" && mapping.path.ends_with(&own_name) && mapping.path.to_string_lossy().contains("/hsperfdata_");
+    let own_name =
+        process.status().ok()?.values("NStgid").last().map_or_else(|| process.pid().to_string(), str::to_owned);
+    let is_own = |mapping: &&Mapping| {
+        mapping.permissions == *b"rw-s"
+            && mapping.path.ends_with(&own_name)
+            && mapping.path.to_string_lossy().contains("/hsperfdata_")
+    };
     process.root()?.file(&mappings.iter().find(is_own)?.path).ok()
 }
 
@@ -36,7 +41,9 @@ pub(crate) fn shared_counters(process: &Process, mappings: &[Mapping]) -> Option
 impl CounterSource {
     /// The shared file of a process if it has one, and otherwise the target's memory.
     pub fn open(target: Target) -> Result<Self> {
-        if let Target::Process(process) = &target && let Some(file) = shared_file(process, &process.mappings()?) {
+        if let Target::Process(process) = &target
+            && let Some(file) = shared_file(process, &process.mappings()?)
+        {
             return Ok(Self::File(process.clone(), file));
         }
         Ok(Self::Memory(Box::new(Jvm::open(target)?)))
@@ -55,6 +62,11 @@ impl CounterSource {
                 _ => fault.into(),
             }),
         }
+    }
+
+    /// Wraps `content` with what is wrong with the target as a whole.
+    pub fn report<T>(&self, content: T) -> Report<T> {
+        if let Self::Memory(jvm) = self { jvm.report(content) } else { Report::whole(content) }
     }
 
     /// Seconds since the JVM started.

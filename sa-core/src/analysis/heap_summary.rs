@@ -149,7 +149,10 @@ impl HeapSummary {
             reserved: crate::gc::reserved(vm.layout, vm.memory()).ok().filter(|range| !range.is_empty()),
             region_bytes: map.region_bytes,
             heap,
-            z_capacity: counters.number("sun.gc.generation.1.capacity").filter(|_| jvm.collector() == crate::gc::Collector::Z).map(|old| old.saturating_add(counters.number("sun.gc.generation.0.capacity").unwrap_or(0)) as u64),
+            z_capacity: counters
+                .number("sun.gc.generation.1.capacity")
+                .filter(|_| jvm.collector() == crate::gc::Collector::Z)
+                .map(|old| old.saturating_add(counters.number("sun.gc.generation.0.capacity").unwrap_or(0)) as u64),
             generations: if map.is_generational { generations } else { Vec::new() },
             metaspace: metadata("metaspace", limit("MaxMetaspaceSize")),
             class_space: metadata("compressedclassspace", limit("CompressedClassSpaceSize")),

@@ -55,7 +55,8 @@ impl FlagSettings {
     /// Reads the flags without stopping the JVM: all that are unlocked, or those that differ from their defaults.
     pub fn read(jvm: &Jvm, with_defaults: bool) -> Read<Self> {
         let (memory, all) = (jvm.peek(), jvm.flags());
-        let (diagnostic, experimental) = (all.is_on("UnlockDiagnosticVMOptions", &memory)?, all.is_on("UnlockExperimentalVMOptions", &memory)?);
+        let (diagnostic, experimental) =
+            (all.is_on("UnlockDiagnosticVMOptions", &memory)?, all.is_on("UnlockExperimentalVMOptions", &memory)?);
         let mut flags = Vec::new();
         for flag in all.iter() {
             let is_unlocked = match flag.kind(&memory)? {
@@ -76,7 +77,9 @@ impl FlagSettings {
     pub fn read_one(jvm: &Jvm, name: &str) -> Result<Self> {
         let memory = jvm.peek();
         let real = || jvm.flags().iter().filter(|flag| flag.kind(&memory) != Ok(FlagKind::Develop));
-        let flag = real().find(|flag| flag.name == name).ok_or_else(|| super::names::unknown("flag", name, real().map(|flag| flag.name.as_str())))?;
+        let flag = real()
+            .find(|flag| flag.name == name)
+            .ok_or_else(|| super::names::unknown("flag", name, real().map(|flag| flag.name.as_str())))?;
         Ok(Self { flags: vec![FlagSetting::of(flag, &memory)?] })
     }
 }
@@ -124,7 +127,14 @@ impl CommandLine {
     /// The class path and the launcher are among the `properties`.
     pub fn read(jvm: &Jvm, properties: &Properties) -> Read<Self> {
         let property = |name: &str| properties.get(name).map(str::to_owned);
-        Ok(Self { jvm: jvm.identity()?, options: jvm.arguments()?, flag_file_options: jvm.flag_file_arguments()?, command: jvm.command()?, class_path: property("java.class.path"), launcher: property("sun.java.launcher") })
+        Ok(Self {
+            jvm: jvm.identity()?,
+            options: jvm.arguments()?,
+            flag_file_options: jvm.flag_file_arguments()?,
+            command: jvm.command()?,
+            class_path: property("java.class.path"),
+            launcher: property("sun.java.launcher"),
+        })
     }
 }
 
@@ -176,7 +186,8 @@ pub fn jdk_version(jvm: &Jvm) -> Read<String> {
 }
 
 pub(crate) fn uptime_at(counters: &Counters, now: Option<SystemTime>) -> Option<f64> {
-    let started = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(counters.number("sun.rt.createVmBeginTime")?.try_into().ok()?))?;
+    let started = SystemTime::UNIX_EPOCH
+        .checked_add(Duration::from_millis(counters.number("sun.rt.createVmBeginTime")?.try_into().ok()?))?;
     Some(now?.duration_since(started).ok()?.as_secs_f64())
 }
 
@@ -185,7 +196,9 @@ pub(crate) fn uptime_at(counters: &Counters, now: Option<SystemTime>) -> Option<
 pub fn uptime(jvm: &Jvm) -> Option<f64> {
     let counters = jvm.counters().unwrap_or_default();
     match jvm.target() {
-        Target::Core(core) if core.capture().is_none() => counters.seconds("sun.os.hrt.ticks").or_else(|| uptime_at(&counters, core.time())),
+        Target::Core(core) if core.capture().is_none() => {
+            counters.seconds("sun.os.hrt.ticks").or_else(|| uptime_at(&counters, core.time()))
+        }
         Target::Core(core) => uptime_at(&counters, core.time()),
         Target::Process(process) => uptime_at(&counters, Some(SystemTime::now())).or_else(|| {
             // The name before these fields can hold anything, a parenthesis too.

@@ -14,16 +14,46 @@ pub struct Statistics {
 /// All of `jstat`'s options.
 pub const STATISTICS: [Statistics; 12] = [
     Statistics { name: "class", columns: "Loaded 5 5,Bytes 7 7,Unloaded 5 5,Bytes 7 7,Time 10 10" },
-    Statistics { name: "compiler", columns: "Compiled 6 6,Failed 6 6,Invalid 6 6,Time 8 8,FailedType 4 4,<FailedMethod 1 1" },
-    Statistics { name: "gc", columns: "S0C 6 11,S1C 6 11,S0U 6 11,S1U 6 11,EC 8 12,EU 8 12,OC 10 12,OU 10 12,MC 6 10,MU 6 10,CCSC 6 9,CCSU 6 9,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9" },
-    Statistics { name: "gccapacity", columns: "NGCMN 8 12,NGCMX 8 12,NGC 8 12,S0C 6 11,<S1C 6 11,EC 8 12,OGCMN 10 12,OGCMX 10 12,OGC 10 12,OC 10 12,MCMN 8 10,MCMX 8 10,MC 8 10,CCSMN 8 9,CCSMX 8 9,CCSC 8 9,YGC 6 6,FGC 5 5,CGC 5 5" },
-    Statistics { name: "gccause", columns: "S0 6 6,S1 6 6,E 6 6,O 6 6,M 6 6,CCS 6 6,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9,<LGCC 20 20,<GCC 20 20" },
-    Statistics { name: "gcmetacapacity", columns: "MCMN 10 10,MCMX 10 10,MC 10 10,CCSMN 10 9,CCSMX 10 9,CCSC 10 9,YGC 5 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9" },
-    Statistics { name: "gcnew", columns: "S0C 6 11,S1C 6 11,S0U 6 11,S1U 6 11,TT 2 2,MTT 2 2,DSS 6 11,EC 8 12,EU 8 12,YGC 6 6,YGCT 8 9" },
-    Statistics { name: "gcnewcapacity", columns: "NGCMN 10 12,NGCMX 10 12,NGC 10 12,S0CMX 8 11,S0C 8 11,S1CMX 8 11,S1C 8 11,ECMX 10 12,EC 10 12,YGC 5 6,FGC 5 5,CGC 5 5" },
-    Statistics { name: "gcold", columns: "MC 8 10,MU 8 10,CCSC 8 9,CCSU 8 9,OC 11 12,OU 11 12,YGC 6 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9" },
-    Statistics { name: "gcoldcapacity", columns: "OGCMN 11 12,OGCMX 11 12,OGC 11 12,OC 11 12,YGC 5 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9" },
-    Statistics { name: "gcutil", columns: "S0 6 6,S1 6 6,E 6 6,O 6 6,M 6 6,CCS 6 6,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9" },
+    Statistics {
+        name: "compiler",
+        columns: "Compiled 6 6,Failed 6 6,Invalid 6 6,Time 8 8,FailedType 4 4,<FailedMethod 1 1",
+    },
+    Statistics {
+        name: "gc",
+        columns: "S0C 6 11,S1C 6 11,S0U 6 11,S1U 6 11,EC 8 12,EU 8 12,OC 10 12,OU 10 12,MC 6 10,MU 6 10,CCSC 6 9,CCSU 6 9,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9",
+    },
+    Statistics {
+        name: "gccapacity",
+        columns: "NGCMN 8 12,NGCMX 8 12,NGC 8 12,S0C 6 11,<S1C 6 11,EC 8 12,OGCMN 10 12,OGCMX 10 12,OGC 10 12,OC 10 12,MCMN 8 10,MCMX 8 10,MC 8 10,CCSMN 8 9,CCSMX 8 9,CCSC 8 9,YGC 6 6,FGC 5 5,CGC 5 5",
+    },
+    Statistics {
+        name: "gccause",
+        columns: "S0 6 6,S1 6 6,E 6 6,O 6 6,M 6 6,CCS 6 6,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9,<LGCC 20 20,<GCC 20 20",
+    },
+    Statistics {
+        name: "gcmetacapacity",
+        columns: "MCMN 10 10,MCMX 10 10,MC 10 10,CCSMN 10 9,CCSMX 10 9,CCSC 10 9,YGC 5 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9",
+    },
+    Statistics {
+        name: "gcnew",
+        columns: "S0C 6 11,S1C 6 11,S0U 6 11,S1U 6 11,TT 2 2,MTT 2 2,DSS 6 11,EC 8 12,EU 8 12,YGC 6 6,YGCT 8 9",
+    },
+    Statistics {
+        name: "gcnewcapacity",
+        columns: "NGCMN 10 12,NGCMX 10 12,NGC 10 12,S0CMX 8 11,S0C 8 11,S1CMX 8 11,S1C 8 11,ECMX 10 12,EC 10 12,YGC 5 6,FGC 5 5,CGC 5 5",
+    },
+    Statistics {
+        name: "gcold",
+        columns: "MC 8 10,MU 8 10,CCSC 8 9,CCSU 8 9,OC 11 12,OU 11 12,YGC 6 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9",
+    },
+    Statistics {
+        name: "gcoldcapacity",
+        columns: "OGCMN 11 12,OGCMX 11 12,OGC 11 12,OC 11 12,YGC 5 6,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9",
+    },
+    Statistics {
+        name: "gcutil",
+        columns: "S0 6 6,S1 6 6,E 6 6,O 6 6,M 6 6,CCS 6 6,YGC 6 6,YGCT 8 9,FGC 5 5,FGCT 8 9,CGC 5 5,CGCT 8 9,GCT 8 9",
+    },
     Statistics { name: "printcompilation", columns: "Compiled 6 6,Size 6 6,Type 4 4,<Method 1 1" },
 ];
 
@@ -71,7 +101,14 @@ pub struct Cell {
 impl Cell {
     /// The column that `-t` adds.
     pub fn timestamp(uptime: Option<f64>) -> Self {
-        Self { title: "Timestamp", key: "Timestamp", width: 15, title_align: Align::Left, align: Align::Right, reading: measure(uptime, 1) }
+        Self {
+            title: "Timestamp",
+            key: "Timestamp",
+            width: 15,
+            title_align: Align::Left,
+            align: Align::Right,
+            reading: measure(uptime, 1),
+        }
     }
 }
 
@@ -85,7 +122,8 @@ impl Statistics {
         let version = counters.text("java.property.java.vm.specification.version").unwrap_or_default();
         let style = Style::of(version.trim_start_matches("1.").parse().unwrap_or(u32::MAX));
         let mut cells: Vec<Cell> = Vec::new();
-        for column in self.columns.split(',').filter(|column| style.concurrent_gc_columns || !column.starts_with("CGC")) {
+        for column in self.columns.split(',').filter(|column| style.concurrent_gc_columns || !column.starts_with("CGC"))
+        {
             let words: Vec<&str> = column.split(' ').collect();
             let title = words[0].trim_start_matches('<');
             let key = if cells.iter().any(|cell| cell.title == title) { "UnloadedBytes" } else { title };
@@ -96,7 +134,13 @@ impl Statistics {
                 key,
                 width: words[1 + usize::from(style.wide_gc_columns)].parse().unwrap_or(0).max(title.len()),
                 title_align: if words[0].starts_with('<') { Align::Left } else { Align::Center },
-                align: if matches!(reading, Reading::Text(_)) { Align::Left } else if is_centered { Align::Center } else { Align::Right },
+                align: if matches!(reading, Reading::Text(_)) {
+                    Align::Left
+                } else if is_centered {
+                    Align::Center
+                } else {
+                    Align::Right
+                },
                 reading,
             });
         }
@@ -114,11 +158,17 @@ fn read(statistics: &str, key: &str, counters: &Counters, style: Style) -> Readi
     };
     let collector = |number: usize, counter: &str| format!("sun.gc.collector.{number}.{counter}");
     match key {
-        "Loaded" => sum(&["java.cls.loadedClasses", "java.cls.sharedLoadedClasses"]).map_or(Reading::Absent, Reading::Count),
-        "Unloaded" => sum(&["java.cls.unloadedClasses", "java.cls.sharedUnloadedClasses"]).map_or(Reading::Absent, Reading::Count),
+        "Loaded" => {
+            sum(&["java.cls.loadedClasses", "java.cls.sharedLoadedClasses"]).map_or(Reading::Absent, Reading::Count)
+        }
+        "Unloaded" => {
+            sum(&["java.cls.unloadedClasses", "java.cls.sharedUnloadedClasses"]).map_or(Reading::Absent, Reading::Count)
+        }
         "Bytes" => kilobytes(&["sun.cls.loadedBytes", "sun.cls.sharedLoadedBytes"]),
         "UnloadedBytes" => kilobytes(&["sun.cls.unloadedBytes", "sun.cls.sharedUnloadedBytes"]),
-        "Time" => measure(counters.seconds(if statistics == "class" { "sun.cls.time" } else { "java.ci.totalTime" }), 2),
+        "Time" => {
+            measure(counters.seconds(if statistics == "class" { "sun.cls.time" } else { "java.ci.totalTime" }), 2)
+        }
         "Compiled" => plain("sun.ci.totalCompiles"),
         "Failed" => plain("sun.ci.totalBailouts"),
         "Invalid" => plain("sun.ci.totalInvalidates"),
@@ -129,9 +179,12 @@ fn read(statistics: &str, key: &str, counters: &Counters, style: Style) -> Readi
         "MTT" => plain("sun.gc.policy.maxTenuringThreshold"),
         "DSS" => kilobytes(&["sun.gc.policy.desiredSurvivorSize"]),
         "YGC" | "FGC" | "CGC" => plain(&collector("YFC".find(&key[..1]).unwrap_or(0), "invocations")),
-        "YGCT" | "FGCT" | "CGCT" => measure(counters.seconds(&collector("YFC".find(&key[..1]).unwrap_or(0), "time")), 3),
+        "YGCT" | "FGCT" | "CGCT" => {
+            measure(counters.seconds(&collector("YFC".find(&key[..1]).unwrap_or(0), "time")), 3)
+        }
         "GCT" => {
-            let ticks = (0..2 + usize::from(style.concurrent_gc_columns)).map(|number| counters.number(&collector(number, "time")).unwrap_or(0) as f64);
+            let ticks = (0..2 + usize::from(style.concurrent_gc_columns))
+                .map(|number| counters.number(&collector(number, "time")).unwrap_or(0) as f64);
             measure(counters.number("sun.os.hrt.frequency").map(|hertz| ticks.sum::<f64>() / hertz as f64), 3)
         }
         _ => memory_column(key, counters).unwrap_or(Reading::Absent),
@@ -141,13 +194,21 @@ fn read(statistics: &str, key: &str, counters: &Counters, style: Style) -> Readi
 /// Such a title is the letters of a space and then those of a measure, or none for the share that is used.
 fn memory_column(key: &str, counters: &Counters) -> Option<Reading> {
     let spaces = [
-        ("NG", "generation.0"), ("OG", "generation.1"), ("CCS", "compressedclassspace"), ("M", "metaspace"),
-        ("E", "generation.0.space.0"), ("S0", "generation.0.space.1"), ("S1", "generation.0.space.2"), ("O", "generation.1.space.0"),
+        ("NG", "generation.0"),
+        ("OG", "generation.1"),
+        ("CCS", "compressedclassspace"),
+        ("M", "metaspace"),
+        ("E", "generation.0.space.0"),
+        ("S0", "generation.0.space.1"),
+        ("S1", "generation.0.space.2"),
+        ("O", "generation.1.space.0"),
     ];
     let (rest, space) = spaces.into_iter().find_map(|(letters, space)| Some((key.strip_prefix(letters)?, space)))?;
     let bytes = |counter: &str| counters.number(&format!("sun.gc.{space}.{counter}")).map(|bytes| bytes as f64);
     let counter = match rest {
-        "" => return Some(measure(Some((1.0 - (bytes("capacity")? - bytes("used")?) / bytes("capacity")?) * 100.0), 2)),
+        "" => {
+            return Some(measure(Some((1.0 - (bytes("capacity")? - bytes("used")?) / bytes("capacity")?) * 100.0), 2));
+        }
         "U" => "used",
         "C" => "capacity",
         "CMN" | "MN" => "minCapacity",

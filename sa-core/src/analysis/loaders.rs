@@ -90,7 +90,8 @@ impl List {
             self.loaders.push(Loader {
                 object: Some(loader.address),
                 parent,
-                class_address: Some(loader.class()?.address), class: Some(loader.class()?.name()?),
+                class_address: Some(loader.class()?.address),
+                class: Some(loader.class()?.name()?),
                 name,
                 ..Loader::default()
             });

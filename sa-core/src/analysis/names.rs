@@ -10,11 +10,21 @@ pub fn unknown(kind: &str, name: &str, known: impl Iterator<Item = impl AsRef<st
     let wanted = name.to_lowercase();
     let last_part = |name: &str| name.rsplit(['.', '$']).next().unwrap_or_default().to_owned();
     // People leave out a package as often as they mistype a name.
-    let similarity = |candidate: &str| strsim::normalized_damerau_levenshtein(&wanted, candidate).max(0.9 * strsim::normalized_damerau_levenshtein(&last_part(&wanted), &last_part(candidate)));
-    let mut scored: Vec<(f64, String)> = known.map(|candidate| (similarity(&candidate.as_ref().to_lowercase()), candidate.as_ref().to_owned())).filter(|(score, _)| *score >= MIN_SIMILARITY).collect();
+    let similarity = |candidate: &str| {
+        strsim::normalized_damerau_levenshtein(&wanted, candidate)
+            .max(0.9 * strsim::normalized_damerau_levenshtein(&last_part(&wanted), &last_part(candidate)))
+    };
+    let mut scored: Vec<(f64, String)> = known
+        .map(|candidate| (similarity(&candidate.as_ref().to_lowercase()), candidate.as_ref().to_owned()))
+        .filter(|(score, _)| *score >= MIN_SIMILARITY)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     scored.dedup();
     let best = scored.first().map_or(0.0, |(score, _)| *score);
-    let nearest: Vec<String> = scored.into_iter().take(SUGGESTIONS).filter(|(score, _)| *score > best - 0.15).map(|(_, name)| name).collect();
-    Error::Refused(format!("there is no {kind} {name}{}", if nearest.is_empty() { String::new() } else { format!("\nhelp: did you mean {}?", nearest.join(", ")) }))
+    let nearest: Vec<String> =
+        scored.into_iter().take(SUGGESTIONS).filter(|(score, _)| *score > best - 0.15).map(|(_, name)| name).collect();
+    Error::Refused(format!(
+        "there is no {kind} {name}{}",
+        if nearest.is_empty() { String::new() } else { format!("\nhelp: did you mean {}?", nearest.join(", ")) }
+    ))
 }

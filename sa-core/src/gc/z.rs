@@ -87,7 +87,9 @@ impl Decoder {
     pub fn decode(&self, pointer: u64, memory: &impl Memory) -> Read<Addr> {
         match self.tables {
             // This is null, or bits that were only guessed to be a pointer and have no colour.
-            Tables::Single { .. } if pointer > self.offset_mask << 4 | 0xf || pointer <= self.offset_mask => Ok(Addr(pointer)),
+            Tables::Single { .. } if pointer > self.offset_mask << 4 | 0xf || pointer <= self.offset_mask => {
+                Ok(Addr(pointer))
+            }
             // A good pointer is never translated, because a new page may already have taken the old one's place.
             Tables::Single { weak_bad_mask, .. } if pointer & weak_bad_mask == 0 => {
                 Ok(Addr(pointer & self.offset_mask | self.base))
@@ -281,7 +283,8 @@ impl StackColours {
         let words = memory.ptrs(watermark + Self::ITERATOR, Self::SEARCHED_WORDS)?;
         let history = words.windows(7).find(|history| {
             history[1] == Self::WHOLE_STACK
-                && (history[0].0 >> REMAP_SHIFT).count_ones() == 1 && history[0].0 <= COLOUR_BITS
+                && (history[0].0 >> REMAP_SHIFT).count_ones() == 1
+                && history[0].0 <= COLOUR_BITS
                 && (history[6].0 as u32) < 3
         });
         let history = history.ok_or(Fault::Invalid(watermark, "ZGC stack watermark"))?;

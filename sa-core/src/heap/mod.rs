@@ -16,8 +16,9 @@ pub(crate) use sinks::{Counts, Instances, Sink};
 pub(crate) use window::Window;
 
 use crate::gc::HeapMap;
-use crate::memory::{Addr, Read, SharedMemory};
+use crate::memory::{Addr, SharedMemory};
 use crate::vm::{Class, Progress, Snapshot};
+use crate::{Error, Result};
 use plan::Plan;
 use std::sync::Arc;
 
@@ -41,7 +42,10 @@ pub(crate) struct Shared {
 
 impl<'s> Heap<'s> {
     /// Reads the spaces, the classes and the threads' allocation buffers.
-    pub fn new(vm: &'s Snapshot<'s>) -> Read<Self> {
+    pub fn new(vm: &'s Snapshot<'s>) -> Result<Self> {
+        if vm.jvm().target().lacks_heap() {
+            return Err(Error::Refused("this core was written with --threads-only, so it does not hold the heap\nhelp: write one with `rsa gcore PID`".into()));
+        }
         let map = vm.heap_map()?;
         let (plan, classes) = (Plan::new(vm, &map)?, ClassTable::new(vm)?);
         Ok(Self {

@@ -63,7 +63,6 @@ pub struct Threads {
     pub lock_stack: Option<(u64, u64)>,
     pub monitor_owner_id: Option<u64>,
     pub saved_exception_pc: u64,
-    pub exception_pc: u64,
     pub safepoint_state: u64,
     /// Where the search for the unexported innermost `ContinuationEntry` starts.
     pub near_continuation_entry: u64,
@@ -140,7 +139,6 @@ impl Threads {
             lock_stack: lock_stack().ok(),
             monitor_owner_id: probe.offset("JavaThread::_monitor_owner_id").ok(),
             saved_exception_pc: probe.offset("JavaThread::_saved_exception_pc")?,
-            exception_pc: probe.offset("JavaThread::_exception_pc")?,
             safepoint_state: probe.near("JavaThread::_saved_exception_pc", -8)?,
             near_continuation_entry: probe
                 .near("JavaThread::_is_method_handle_return", 16)

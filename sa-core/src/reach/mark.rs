@@ -241,7 +241,9 @@ impl Visit<'_, '_> {
         let Some(space) =
             self.stack[..self.height].iter().find_map(|&word| heap.map.space_at(self.start.words(word.into())))
         else {
-            self.stack[..self.height].iter().for_each(|&word| self.found.lose(Fault::Invalid(self.start.words(word.into()), "object")));
+            self.stack[..self.height]
+                .iter()
+                .for_each(|&word| self.found.lose(Fault::Invalid(self.start.words(word.into()), "object")));
             return self.stack[..self.height].iter().map(|&word| word.into()).collect();
         };
         let readable = self.start.max(space.used.start)..(self.start + Window::BYTES + OVERHANG).min(space.used.end);

@@ -28,12 +28,14 @@ struct Recovery<'r, 's> {
     stacks: &'r Stacks<'s>,
     stack: &'r ThreadStack<'s>,
     steps_left: Cell<u32>,
+    /// The registers where native unwinding met generated code. Below there, the stack has only stale addresses.
+    unwound: Cell<Option<Registers>>,
 }
 
 impl<'s> Stacks<'s> {
     pub(super) fn walk_from_top(&self, stack: &ThreadStack<'s>) -> Read<Steps<'s>> {
         let thread = stack.thread;
-        let recovery = Recovery { stacks: self, stack, steps_left: Cell::new(MAX_STEPS) };
+        let recovery = Recovery { stacks: self, stack, steps_left: Cell::new(MAX_STEPS), unwound: Cell::new(None) };
         let registers = thread.os.and_then(|os| os.registers);
         if let Some(steps) = recovery.in_deoptimization() {
             return Ok(steps);
@@ -51,7 +53,9 @@ impl<'s> Stacks<'s> {
                 None if state == ThreadState::InVm => Ok(Vec::new()),
                 None => {
                     let registers = registers.ok_or(Fault::Missing("the registers of this running thread"))?;
-                    recovery.by_scan(&registers).ok_or(Fault::Invalid(registers.pc(), "frame"))
+                    recovery
+                        .by_scan(&recovery.unwound.get().unwrap_or(registers))
+                        .ok_or(Fault::Invalid(registers.pc(), "frame"))
                 }
             };
         };
@@ -173,10 +177,14 @@ impl<'s> Recovery<'_, 's> {
         let mut outermost = registers;
         for frame in self.stacks.libraries.frames(registers, is_return_address) {
             outermost = frame.registers;
-            match self.stacks.code.contains(outermost.pc()) {
-                true if frame.is_return_address => return self.after_return(&outermost, FoundBy::UnwindTables),
-                true => return self.at_any_pc(&outermost, FoundBy::UnwindTables, false),
-                false => {}
+            if self.stacks.code.contains(outermost.pc()) {
+                self.unwound.set(Some(outermost));
+                // For a signal handler the kernel has saved all registers.
+                return if frame.is_return_address {
+                    self.after_return(&outermost, FoundBy::UnwindTables)
+                } else {
+                    self.at_any_pc(&outermost, FoundBy::Registers, false)
+                };
             }
         }
         // Unwinding that reaches the thread's start has met no Java frame because there is none.
@@ -187,6 +195,17 @@ impl<'s> Recovery<'_, 's> {
     fn returned(&self, machine: &Machine) -> Option<Registers> {
         let sp = machine.sp()?;
         Some(machine.arriving(machine.load(sp, &self.stacks.vm.memory)?, sp + 8))
+    }
+
+    /// An exception goes to its handler by a jump that a call has computed, with the place of the throw in rdx.
+    fn by_throw(&self, way: &Exit) -> Option<Steps<'s>> {
+        let Exit::Jump(machine, None) = way else { return None };
+        let arrived = machine.arriving(Addr::NULL, machine.sp()?);
+        self.validated(
+            None,
+            Position::new(arrived.get(Register::Rdx), arrived.sp(), arrived.fp()),
+            FoundBy::Instructions,
+        )
     }
 
     fn in_stub(&self, registers: &Registers, blob: &Blob) -> Option<Steps<'s>> {
@@ -207,13 +226,21 @@ impl<'s> Recovery<'_, 's> {
             let (Exit::Return(machine) | Exit::Jump(machine, _) | Exit::DescribedCall(machine)) = way;
             self.after_return(&self.returned(machine)?, FoundBy::Instructions)
         };
+        // A stub that dispatches an exception overwrites its return address before it uses it.
+        let by_frame_pointer = || {
+            let is_own = blob.frame_bytes > 0 && registers.fp() - registers.sp() <= blob.frame_bytes + 16;
+            self.validated(None, self.stacks.above(registers.fp() + 16).ok().filter(|_| is_own)?, FoundBy::Registers)
+        };
         let by_jump = |way: &Exit| match way {
             Exit::Jump(machine, Some(target)) if *target != pc && self.stacks.code.contains(*target) => {
                 self.at_any_pc(&machine.arriving(*target, machine.sp()?), FoundBy::Instructions, false)
             }
             _ => None,
         };
-        ways.iter().find_map(by_return).or_else(|| ways.iter().find_map(by_jump))
+        ways.iter()
+            .find_map(|way| self.by_throw(way).or_else(|| by_return(way)))
+            .or_else(|| ways.iter().find_map(by_jump))
+            .or_else(by_frame_pointer)
     }
 
     fn in_safepoint_handler(&self, registers: &Registers) -> Option<Steps<'s>> {
@@ -359,7 +386,8 @@ impl<'s> Recovery<'_, 's> {
                             FoundBy::Instructions,
                         )
                     };
-                    as_return(machine.arriving(target.unwrap_or_default(), machine.sp()?))
+                    self.by_throw(way)
+                        .or_else(|| as_return(machine.arriving(target.unwrap_or_default(), machine.sp()?)))
                         .or_else(|| as_return(self.returned(machine)?))
                 }
             })
@@ -375,7 +403,6 @@ impl<'s> Recovery<'_, 's> {
         early
             .or_else(|| (!is_calling || is_own_call).then(as_top).flatten())
             .or_else(by_exit)
-            .or_else(|| self.in_exception(registers))
             .or_else(|| is_calling.then(|| self.is_adjacent(fp, sp).then(as_top)).flatten().flatten())
     }
 
@@ -396,32 +423,9 @@ impl<'s> Recovery<'_, 's> {
                 .is_ok_and(|words| !words.into_iter().any(is_compiled_return))
     }
 
-    /// While an exception travels to a caller, the callee's frame is gone and the return address is in a register
-    /// or in the thread.
-    fn in_exception(&self, registers: &Registers) -> Option<Steps<'s>> {
-        let thread = self.stack.thread;
-        let pcs = [Register::Rdx, Register::Rbx, Register::Rsi, Register::Rax].map(|register| registers.get(register));
-        let pcs = pcs.into_iter().chain(thread.pointer(thread.layout().exception_pc));
-        let mut pcs = pcs.filter(|&pc| {
-            self.stacks.site(pc).is_ok_and(|site| {
-                matches!(*site, Site::Compiled { is_exact: true, .. } | Site::DeoptHandler(_) | Site::Entry)
-            })
-        });
-        pcs.find_map(|pc| {
-            (0..PUSHED_WORDS).find_map(|pushed| {
-                self.validated(None, Position::new(pc, registers.sp() + 8 * pushed, registers.fp()), FoundBy::Registers)
-            })
-        })
-    }
-
     /// The last resort: the first word on the stack that is a return address from which the walk reaches the root.
     fn by_scan(&self, registers: &Registers) -> Option<Steps<'s>> {
         let site = self.stacks.site(registers.pc()).ok();
-        if site.is_some()
-            && let Some(steps) = self.in_exception(registers)
-        {
-            return Some(steps);
-        }
         let start = if self.stack.range.contains(&registers.sp()) { registers.sp() } else { return None };
         let mut slots = (0..SCAN_WORDS).map(|index| start.words(index)).take_while(|slot| *slot < self.stack.range.end);
         let mut steps = slots.find_map(|slot| {
@@ -440,8 +444,8 @@ impl<'s> Recovery<'_, 's> {
         if let Some(Step::Frame(top)) = steps.first_mut() {
             top.found_by = FoundBy::Scan;
         }
-        // A compiled method's own frame has been passed over. Any other code runs no method that is missing.
-        if matches!(site.as_deref(), Some(Site::Compiled { .. } | Site::NativeWrapper(..))) {
+        // Only the interpreter's own frame shows that nothing was passed over.
+        if !matches!(steps.first(), Some(Step::Frame(top)) if top.at.pc == registers.pc()) {
             steps.insert(0, Step::Gap(Fault::Invalid(registers.pc(), "frame")));
         }
         Some(steps)

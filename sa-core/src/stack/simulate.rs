@@ -134,6 +134,8 @@ impl Machine {
                 return self.store(self.registers[RSP], value);
             }
             Mnemonic::Pushfq | Mnemonic::Popfq => return self.move_sp(instruction.stack_pointer_increment().into()),
+            // JDK 8 restores rsp from rbp after a method handle's call, which by then changes nothing.
+            Mnemonic::Cmove | Mnemonic::Cmovne if instruction.op0_register() == iced_x86::Register::RSP => return,
             Mnemonic::Leave => {
                 self.registers[RSP] = self.registers[RBP];
                 self.registers[RBP] = self.pop(memory);

@@ -74,7 +74,10 @@ impl<'s> Stacks<'s> {
     pub(super) fn thread_stack(&self, thread: JavaThread<'s>) -> Read<ThreadStack<'s>> {
         let mut colours = StackColours::default();
         if self.vm.references.has_stack_colours() {
-            let field = self.watermark_field.get().map_or_else(|| StackColours::find_field(thread.address, thread.layout().size, &self.vm.memory), Ok);
+            let field = self
+                .watermark_field
+                .get()
+                .map_or_else(|| StackColours::find_field(thread.address, thread.layout().size, &self.vm.memory), Ok);
             self.watermark_field.set(field.ok());
             let read = field.and_then(|field| StackColours::read(thread.pointer(field)?, &self.vm.memory));
             colours = self.vm.salvage(read, || "objects that a stack names may have moved".into()).unwrap_or_default();

@@ -114,6 +114,18 @@ impl Jvm {
         }
     }
 
+    /// Wraps `content` with what is wrong with the target as a whole.
+    pub fn report<T>(&self, content: T) -> Report<T> {
+        let truncation = self
+            .target()
+            .as_core()
+            .and_then(|core| core.truncation())
+            .map(|truncation| Damage { description: truncation.into() });
+        let novelty = (self.layout.release > NEWEST_TESTED)
+            .then(|| format!("JDK {} is newer than any that this rsa was tested with", self.layout.release));
+        Report { content, damage: truncation.into_iter().collect(), notes: novelty.into_iter().collect() }
+    }
+
     /// A snapshot that stops nothing, for what a running JVM does not change.
     pub fn glance(&self, options: &Options) -> Result<Snapshot<'_>> {
         Ok(Snapshot::new(self, self.target().memory(), options.progress.clone())?)
@@ -257,14 +269,12 @@ impl Snapshot<'_> {
                 findings.notes.push(format!("{} threads are frozen or in uninterruptible sleep, so most of their registers are unknown; the top frames of running threads are less certain", pause.blocked_threads()));
             }
         }
-        first.extend(self.jvm().target().as_core().and_then(|core| core.truncation()).map(str::to_owned));
-        if self.layout.release > NEWEST_TESTED {
-            findings.notes.push(format!("JDK {} is newer than any that this rsa was tested with", self.layout.release));
-        }
+        let mut report = self.jvm().report(content);
         let last =
             (findings.unlisted_damage > 0).then(|| format!("{} more gaps are not listed", findings.unlisted_damage));
         let wrap = |description: String| Damage { description };
-        let damage = first.into_iter().map(wrap).chain(findings.damage).chain(last.map(wrap)).collect();
-        Report { content, damage, notes: findings.notes }
+        report.damage.extend(first.into_iter().map(wrap).chain(findings.damage).chain(last.map(wrap)));
+        report.notes.extend(findings.notes);
+        report
     }
 }

@@ -202,7 +202,9 @@ fn find_library<'m>(
     }
     Err(match (named.first(), target) {
         _ if is_native_image => Error::NativeImage(target.name()),
-        (Some(libjvm), Target::Core(_)) if !mappings.iter().any(Mapping::is_openj9) => Fault::Unreadable(libjvm.range.start).into(),
+        (Some(libjvm), Target::Core(_)) if !mappings.iter().any(Mapping::is_openj9) => {
+            Fault::Unreadable(libjvm.range.start).into()
+        }
         _ => not_hotspot(target.name(), mappings),
     })
 }

@@ -287,7 +287,9 @@ impl<'s> ThreadObject<'s> {
     pub fn container(self) -> Read<Option<Arc<str>>> {
         let vm = self.0.vm;
         let has_field = vm.well_known(vm.layout.class.thread_class)?.inherited_field("container")?.is_some();
-        let Some(container) = has_field.then(|| self.0.reference("container")).transpose()?.flatten() else { return Ok(None) };
+        let Some(container) = has_field.then(|| self.0.reference("container")).transpose()?.flatten() else {
+            return Ok(None);
+        };
         if let Some(known) = vm.caches.borrow().containers.get(&container.address) {
             return Ok(known.clone());
         }

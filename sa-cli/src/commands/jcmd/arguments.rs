@@ -14,7 +14,10 @@ pub struct Arguments<'w> {
 /// The JDK joins all words and splits them again, so scripts often give a whole command as one.
 pub fn words(given: &[OsString]) -> Vec<OsString> {
     match given {
-        [whole] => whole.to_str().and_then(shlex::split).map_or_else(|| given.to_vec(), |words| words.into_iter().map(OsString::from).collect()),
+        [whole] => whole
+            .to_str()
+            .and_then(shlex::split)
+            .map_or_else(|| given.to_vec(), |words| words.into_iter().map(OsString::from).collect()),
         _ => given.to_vec(),
     }
 }
@@ -30,7 +33,11 @@ pub fn joined(words: &[OsString]) -> String {
     let quote = |word: &OsString| {
         let word = word.to_string_lossy();
         let value_start = word.find('=').map_or(0, |equals| equals + 1);
-        if word.contains(' ') && !word.contains(['"', '\'']) { format!("{}\"{}\"", &word[..value_start], &word[value_start..]) } else { word.into_owned() }
+        if word.contains(' ') && !word.contains(['"', '\'']) {
+            format!("{}\"{}\"", &word[..value_start], &word[value_start..])
+        } else {
+            word.into_owned()
+        }
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
@@ -46,9 +53,15 @@ impl<'w> Arguments<'w> {
             } else if command.operand.is_some() && parsed.operand.is_none() && !name.starts_with('-') {
                 // The JDK's documentation also spells the operand with its name, and quotes one that has spaces.
                 let bytes = word.as_bytes().strip_prefix(b"filename=").unwrap_or(word.as_bytes());
-                parsed.operand = Some(OsStr::from_bytes(bytes.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(bytes)));
+                parsed.operand = Some(OsStr::from_bytes(
+                    bytes.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(bytes),
+                ));
             } else {
-                return Err(Failure::Usage(format!("{} has no argument '{text}'; it takes {}", command.name, command.syntax())));
+                return Err(Failure::Usage(format!(
+                    "{} has no argument '{text}'; it takes {}",
+                    command.name,
+                    command.syntax()
+                )));
             }
         }
         Ok(parsed)
@@ -70,7 +83,10 @@ mod tests {
     #[test]
     fn a_script_from_any_editor_gives_the_same_commands() {
         let expected = [vec!["VM.version"], vec!["GC.heap_dump", "a b.hprof"]];
-        assert_eq!(script("\u{feff}VM.version\r\n\r\n# why\r\n  GC.heap_dump \"a b.hprof\"\r\nstop\r\nGC.run"), expected);
+        assert_eq!(
+            script("\u{feff}VM.version\r\n\r\n# why\r\n  GC.heap_dump \"a b.hprof\"\r\nstop\r\nGC.run"),
+            expected
+        );
     }
 
     #[test]

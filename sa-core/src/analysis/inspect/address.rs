@@ -24,18 +24,36 @@ pub struct Whereabouts {
 }
 
 impl Whereabouts {
-    pub(super) fn of<'s>(vm: &'s Snapshot<'s>, address: Addr) -> Result<Self> {
+    /// Finds out what `address` is.
+    pub fn of<'s>(vm: &'s Snapshot<'s>, address: Addr) -> Result<Self> {
         let (heap, stacks) = (Heap::new(vm)?, Stacks::new(vm)?);
         let mappings = vm.jvm().target().mappings()?;
-        let in_mapping = || mapping_at(&mappings, address).map(|mapping| {
-            let name = if mapping.path.as_os_str().is_empty() { "anonymous memory".into() } else { mapping.path.to_string_lossy() };
-            ("mapping", format!("in {name} at {:?}..{:?} ({})", mapping.range.start, mapping.range.end, String::from_utf8_lossy(&mapping.permissions)))
-        });
-        let found = in_heap(&heap, address).map(|words| ("heap", words))
+        let in_mapping = || {
+            mapping_at(&mappings, address).map(|mapping| {
+                let name = if mapping.path.as_os_str().is_empty() {
+                    "anonymous memory".into()
+                } else {
+                    mapping.path.to_string_lossy()
+                };
+                (
+                    "mapping",
+                    format!(
+                        "in {name} at {:?}..{:?} ({})",
+                        mapping.range.start,
+                        mapping.range.end,
+                        String::from_utf8_lossy(&mapping.permissions)
+                    ),
+                )
+            })
+        };
+        let found = in_heap(&heap, address)
+            .map(|words| ("heap", words))
             .or_else(|| in_code(&stacks, address).map(|words| ("code", words)))
             .or_else(|| vm.java_threads().into_iter().find_map(|thread| in_thread(&stacks, thread, address)))
             .or_else(|| stacks.libraries.describe(address, false).map(|symbol| ("library", symbol.to_string())))
-            .or_else(|| heap.classes().find_map(|class| in_metadata(class, address).ok()?).map(|words| ("metadata", words)))
+            .or_else(|| {
+                heap.classes().find_map(|class| in_metadata(class, address).ok()?).map(|words| ("metadata", words))
+            })
             .or_else(in_mapping);
         let (kind, description) = found.unwrap_or(("unmapped", "not mapped".into()));
         Ok(Self { address, kind, description })
@@ -44,10 +62,22 @@ impl Whereabouts {
 
 fn in_heap(heap: &Heap, at: Addr) -> Option<String> {
     let space = heap.map().space_at(at)?;
-    let candidates = (0..(at - space.used.start).min(SEARCHED_BYTES) / 8 + 1).map(|words| at.align_down(8) - 8 * words).chain([space.used.start]);
-    let object = candidates.filter(|&start| heap.is_object(start)).map(|address| Object { vm: heap.vm, address }).next().filter(|object| object.size().is_ok_and(|size| at - object.address < size));
-    let inside = object.and_then(|object| Some(format!("{} bytes into {}@{:?}, ", at - object.address, object.class().ok()?.name().ok()?, object.address)));
-    Some(format!("{}in the heap{}", inside.unwrap_or_default(), if heap.map().is_generational { format!(" ({:?})", space.generation).to_lowercase() } else { String::new() }))
+    let candidates = (0..(at - space.used.start).min(SEARCHED_BYTES) / 8 + 1)
+        .map(|words| at.align_down(8) - 8 * words)
+        .chain([space.used.start]);
+    let object = candidates
+        .filter(|&start| heap.is_object(start))
+        .map(|address| Object { vm: heap.vm, address })
+        .next()
+        .filter(|object| object.size().is_ok_and(|size| at - object.address < size));
+    let inside = object.and_then(|object| {
+        Some(format!("{} bytes into {}@{:?}, ", at - object.address, object.class().ok()?.name().ok()?, object.address))
+    });
+    Some(format!(
+        "{}in the heap{}",
+        inside.unwrap_or_default(),
+        if heap.map().is_generational { format!(" ({:?})", space.generation).to_lowercase() } else { String::new() }
+    ))
 }
 
 fn in_code(stacks: &Stacks, at: Addr) -> Option<String> {
@@ -56,7 +86,9 @@ fn in_code(stacks: &Stacks, at: Addr) -> Option<String> {
     }
     let blob = stacks.code.blob_at(at).ok();
     let what = blob.map(|blob| match CompiledMethod::of(&blob) {
-        Ok(Some(compiled)) => format!(": {} bytes into {}, compiled at level {}", at - blob.code.start, compiled.method, compiled.level),
+        Ok(Some(compiled)) => {
+            format!(": {} bytes into {}, compiled at level {}", at - blob.code.start, compiled.method, compiled.level)
+        }
         _ => format!(": {} bytes into {}", at - blob.code.start, blob.name),
     });
     stacks.code.contains(at).then(|| format!("in the code cache{}", what.unwrap_or_default()))
@@ -69,13 +101,28 @@ fn method_name(method: Method) -> Read<String> {
 fn in_thread<'s>(stacks: &Stacks<'s>, thread: JavaThread<'s>, at: Addr) -> Option<(&'static str, String)> {
     let name = || thread.object().ok().flatten().and_then(|object| object.name().ok()).unwrap_or_default();
     if at - thread.address < thread.layout().size {
-        return Some(("thread", format!("{} bytes into JavaThread@{:?}, which is thread \"{}\"", at - thread.address, thread.address, name())));
+        return Some((
+            "thread",
+            format!(
+                "{} bytes into JavaThread@{:?}, which is thread \"{}\"",
+                at - thread.address,
+                thread.address,
+                name()
+            ),
+        ));
     }
     let stack = thread.stack().ok().filter(|stack| stack.contains(&at))?;
     let steps = stacks.walk(thread);
     let frame = steps.iter().filter_map(Step::frame).rfind(|frame| stack.contains(&frame.sp()) && frame.sp() <= at);
     let method = frame.and_then(|frame| method_name(frame.activations().last()?.method).ok());
-    Some(("stack", format!("in the stack of thread \"{}\"{}", name(), method.map(|method| format!(", in the frame of {method}")).unwrap_or_default())))
+    Some((
+        "stack",
+        format!(
+            "in the stack of thread \"{}\"{}",
+            name(),
+            method.map(|method| format!(", in the frame of {method}")).unwrap_or_default()
+        ),
+    ))
 }
 
 fn in_metadata(class: Class, at: Addr) -> Read<Option<String>> {
@@ -85,14 +132,22 @@ fn in_metadata(class: Class, at: Addr) -> Read<Option<String>> {
     if class.is_array()? {
         return Ok(None);
     }
-    for (start, size, what) in [(class.address, class.vm.layout.class.instance_class_size, "InstanceKlass"), (class.constants()?, class.vm.layout.class.constant_pool_size, "ConstantPool")] {
+    for (start, size, what) in [
+        (class.address, class.vm.layout.class.instance_class_size, "InstanceKlass"),
+        (class.constants()?, class.vm.layout.class.constant_pool_size, "ConstantPool"),
+    ] {
         if at - start < size {
             return Ok(Some(format!("{} bytes into {what}@{start:?}, of {}", at - start, class.name()?)));
         }
     }
     for method in class.methods()? {
         if at - method.address < method.layout().size {
-            return Ok(Some(format!("{} bytes into Method@{:?}, which is {}", at - method.address, method.address, method_name(method)?)));
+            return Ok(Some(format!(
+                "{} bytes into Method@{:?}, which is {}",
+                at - method.address,
+                method.address,
+                method_name(method)?
+            )));
         }
         if at - method.code_start() < method.code_size()?.into() {
             return Ok(Some(format!("bytecode {} of {}", at - method.code_start(), method_name(method)?)));

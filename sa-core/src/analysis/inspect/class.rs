@@ -48,10 +48,23 @@ pub struct FieldLayout {
 impl ClassLayout {
     pub(super) fn of(class: Class, viewer: &mut Viewer) -> Read<Self> {
         let (mut fields, mut statics, mirror) = (Vec::new(), Vec::new(), class.mirror()?);
-        for (declaring, field) in all_fields(class)?.into_iter().filter(|(declaring, field)| *declaring == class || !field.is_static()) {
-            let value = mirror.filter(|_| field.is_static()).map(|mirror| mirror.value_of(&field)).transpose()?.map(|value| viewer.show(value));
+        for (declaring, field) in
+            all_fields(class)?.into_iter().filter(|(declaring, field)| *declaring == class || !field.is_static())
+        {
+            let value = mirror
+                .filter(|_| field.is_static())
+                .map(|mirror| mirror.value_of(&field))
+                .transpose()?
+                .map(|value| viewer.show(value));
             let list = if field.is_static() { &mut statics } else { &mut fields };
-            list.push(FieldLayout { declared_in: declaring.name()?, offset: field.offset(), injected: field.entry.is_injected, name: field.name, descriptor: field.descriptor, value });
+            list.push(FieldLayout {
+                declared_in: declaring.name()?,
+                offset: field.offset(),
+                injected: field.entry.is_injected,
+                name: field.name,
+                descriptor: field.descriptor,
+                value,
+            });
         }
         fields.sort_by_key(|field| field.offset);
         let (instance_bytes, element_bytes) = match class.shape()? {

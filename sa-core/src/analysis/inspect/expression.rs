@@ -41,11 +41,19 @@ impl std::str::FromStr for Expression {
         // An address is often pasted with the brackets that a thread dump puts around it.
         let text = text.trim();
         let text = text.strip_prefix('<').and_then(|inner| inner.strip_suffix('>')).unwrap_or(text);
-        let cast = text.strip_prefix('(').and_then(|cast| cast.split_once(')')).or_else(|| text.split_once('@').filter(|(name, _)| !name.contains('"')));
-        let (start, rest) = match (cast.and_then(|(name, at)| Some((name.trim_end_matches(['*', ' ']), address(at.trim_start())?))), address(text)) {
+        let cast = text
+            .strip_prefix('(')
+            .and_then(|cast| cast.split_once(')'))
+            .or_else(|| text.split_once('@').filter(|(name, _)| !name.contains('"')));
+        let (start, rest) = match (
+            cast.and_then(|(name, at)| Some((name.trim_end_matches(['*', ' ']), address(at.trim_start())?))),
+            address(text),
+        ) {
             (Some((name, (at, rest))), _) => (Start::Structure(name.into(), at), rest.to_owned()),
             (_, Some((at, rest))) => (Start::Address(at), rest.to_owned()),
-            _ if text.starts_with('[') => (Start::ArrayClass(text.replace('/', ".").replace(".0x", "/0x")), String::new()),
+            _ if text.starts_with('[') => {
+                (Start::ArrayClass(text.replace('/', ".").replace(".0x", "/0x")), String::new())
+            }
             _ => (Start::Name, format!(".{text}")),
         };
         let (mut steps, mut rest) = (Vec::new(), rest.as_str());
@@ -80,7 +88,10 @@ mod tests {
         let field = |name: &str| Step::Field(name.into());
         assert_eq!(parse(" <0x00FF> "), Expression { start: Start::Address(Addr(255)), steps: Vec::new() });
         assert_eq!(parse("(Klass *) 0x10->_name"), parse("Klass@0x10._name"));
-        assert_eq!(parse("a/B#c[\"x].y\"][3]").steps, [field("a"), field("B"), field("c"), Step::Element("x].y".into()), Step::Element("3".into())]);
+        assert_eq!(
+            parse("a/B#c[\"x].y\"][3]").steps,
+            [field("a"), field("B"), field("c"), Step::Element("x].y".into()), Step::Element("3".into())]
+        );
         assert!(["", "a..b", "a[3", "a b"].iter().all(|text| text.parse::<Expression>().is_err()));
     }
 

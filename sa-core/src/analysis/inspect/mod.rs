@@ -48,7 +48,13 @@ pub enum Inspection {
 
 impl Inspection {
     /// Answers `question` about what `expression` names.
-    pub fn capture(jvm: &Jvm, options: &Options, expression: &Expression, question: Question, extent: Extent) -> Result<Report<Self>> {
+    pub fn capture(
+        jvm: &Jvm,
+        options: &Options,
+        expression: &Expression,
+        question: Question,
+        extent: Extent,
+    ) -> Result<Report<Self>> {
         jvm.capture(options, if question == Question::Content { Need::Threads } else { Need::Heap }, |vm| {
             let mut viewer = Viewer::new(extent);
             let answer = match (resolve::subject(vm, expression)?, question) {
@@ -58,12 +64,24 @@ impl Inspection {
                 (Subject::Structure(structure), Question::Content) => Self::Structure(structure),
                 (Subject::Class(class), Question::Instances) => instances(vm, class, extent.elements, &mut viewer)?,
                 (Subject::Class(class), Question::PathToRoot) => {
-                    let family = if class.is_array()? || class.superclass()?.is_none() { [class.address].into_iter().collect() } else { class.family()? };
+                    let family = if class.is_array()? || class.superclass()?.is_none() {
+                        [class.address].into_iter().collect()
+                    } else {
+                        class.family()?
+                    };
                     Self::Path(Retention::find(vm, |_, class| family.contains(&class))?)
                 }
-                (Subject::Value(Value::Reference(Some(object))), Question::PathToRoot) => Self::Path(Retention::find(vm, |address, _| address == object.address)?),
-                (_, Question::Instances) => return Err(Error::Refused("only a class has instances, and the expression names none".into())),
-                (_, Question::PathToRoot) => return Err(Error::Refused("only an object or a class has a path to a root, and the expression names neither".into())),
+                (Subject::Value(Value::Reference(Some(object))), Question::PathToRoot) => {
+                    Self::Path(Retention::find(vm, |address, _| address == object.address)?)
+                }
+                (_, Question::Instances) => {
+                    return Err(Error::Refused("only a class has instances, and the expression names none".into()));
+                }
+                (_, Question::PathToRoot) => {
+                    return Err(Error::Refused(
+                        "only an object or a class has a path to a root, and the expression names neither".into(),
+                    ));
+                }
             };
             vm.salvage(viewer.first_fault.map_or(Ok(()), Err), || "some values cannot be read".into());
             if vm.collection() == crate::vm::Collection::Compacting {
@@ -77,9 +95,15 @@ impl Inspection {
 fn instances<'s>(vm: &'s Snapshot<'s>, class: Class<'s>, limit: usize, viewer: &mut Viewer) -> Result<Inspection> {
     let heap = Heap::new(vm)?;
     let (number, class_count) = (heap.shared.classes.number_of(class.address), heap.classes().len());
-    let (_, sinks) = heap.count(Selection::Live, || (Counts::new(class_count), Instances::new(move |object: &Found| Some(object.class) == number, limit)))?;
-    let total = number.into_iter().flat_map(|number| Counts::total(sinks.iter().map(|(counts, _)| counts), number as usize)).sum();
+    let (_, sinks) = heap.count(Selection::Live, || {
+        (Counts::new(class_count), Instances::new(move |object: &Found| Some(object.class) == number, limit))
+    })?;
+    let total = number
+        .into_iter()
+        .flat_map(|number| Counts::total(sinks.iter().map(|(counts, _)| counts), number as usize))
+        .sum();
     let found = Instances::merge(sinks.into_iter().map(|(_, instances)| instances));
-    let instances = found.into_iter().take(limit).map(|found| Ok(viewer.show(Value::Reference(vm.object_at(found.address)?))));
+    let instances =
+        found.into_iter().take(limit).map(|found| Ok(viewer.show(Value::Reference(vm.object_at(found.address)?))));
     Ok(Inspection::Instances { class: class.name()?, total, instances: instances.collect::<Result<_>>()? })
 }

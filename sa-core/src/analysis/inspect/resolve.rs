@@ -10,7 +10,16 @@ use crate::vm::{Class, Field, Object, Snapshot, Value};
 use crate::{Error, Result};
 use std::sync::Arc;
 
-const PRIMITIVES: [(&str, char); 8] = [("boolean", 'Z'), ("byte", 'B'), ("char", 'C'), ("short", 'S'), ("int", 'I'), ("long", 'J'), ("float", 'F'), ("double", 'D')];
+const PRIMITIVES: [(&str, char); 8] = [
+    ("boolean", 'Z'),
+    ("byte", 'B'),
+    ("char", 'C'),
+    ("short", 'S'),
+    ("int", 'I'),
+    ("long", 'J'),
+    ("float", 'F'),
+    ("double", 'D'),
+];
 
 pub(super) enum Subject<'s> {
     Value(Value<'s>),
@@ -23,7 +32,9 @@ pub(super) enum Subject<'s> {
 pub(super) fn subject<'s>(vm: &'s Snapshot<'s>, expression: &Expression) -> Result<Subject<'s>> {
     let steps = expression.steps.as_slice();
     let (start, steps) = match &expression.start {
-        Start::Structure(name, at) if vm.jvm().tables().get_type(name).is_some() => (Subject::Structure(Structure::read(vm, name, Some(*at))), steps),
+        Start::Structure(name, at) if vm.jvm().tables().get_type(name).is_some() => {
+            (Subject::Structure(Structure::read(vm, name, Some(*at))), steps)
+        }
         // An object is printed as its class and its address, and can be pasted back like that.
         Start::Structure(name, at) => match at_address(vm, *at)? {
             Subject::Address(_) => return Err(unknown("VM type", name, vm.jvm().tables().type_names())),
@@ -32,7 +43,13 @@ pub(super) fn subject<'s>(vm: &'s Snapshot<'s>, expression: &Expression) -> Resu
         Start::Address(at) => (at_address(vm, *at)?, steps),
         Start::ArrayClass(name) => {
             let classes = named_classes(vm);
-            (Subject::Class(one_class(&classes, name, |known| known == name)?.ok_or_else(|| unknown("class", name, classes.iter().map(|(name, _)| name)))?), steps)
+            (
+                Subject::Class(
+                    one_class(&classes, name, |known| known == name)?
+                        .ok_or_else(|| unknown("class", name, classes.iter().map(|(name, _)| name)))?,
+                ),
+                steps,
+            )
         }
         Start::Name => by_name(vm, steps)?,
     };
@@ -53,35 +70,59 @@ fn named_classes<'s>(vm: &'s Snapshot<'s>) -> Vec<(Arc<str>, Class<'s>)> {
 }
 
 /// The class whose name passes `is_meant`. Several are an error that says how to choose.
-fn one_class<'s>(classes: &[(Arc<str>, Class<'s>)], name: &str, is_meant: impl Fn(&str) -> bool) -> Result<Option<Class<'s>>> {
+fn one_class<'s>(
+    classes: &[(Arc<str>, Class<'s>)],
+    name: &str,
+    is_meant: impl Fn(&str) -> bool,
+) -> Result<Option<Class<'s>>> {
     let found: Vec<_> = classes.iter().filter(|(known, _)| is_meant(known)).collect();
     if found.len() > 1 {
         let loader = |class: Class| Some(class.loader().ok()?.object().ok()??.class().ok()?.name().ok()?);
-        let choices: Vec<String> = found.iter().take(8).map(|(name, class)| format!("{:?} ({name} of {})", class.address, loader(*class).as_deref().unwrap_or("the boot loader"))).collect();
-        return Err(Error::Refused(format!("{} classes are called {name}\nhelp: write one's address in place of the name: {}", found.len(), choices.join(", "))));
+        let choices: Vec<String> = found
+            .iter()
+            .take(8)
+            .map(|(name, class)| {
+                format!("{:?} ({name} of {})", class.address, loader(*class).as_deref().unwrap_or("the boot loader"))
+            })
+            .collect();
+        return Err(Error::Refused(format!(
+            "{} classes are called {name}\nhelp: write one's address in place of the name: {}",
+            found.len(),
+            choices.join(", ")
+        )));
     }
     Ok(found.first().map(|(_, class)| *class))
 }
 
 /// The longest run of leading names that is a class, with or without its package, or else one of the JVM's types.
 fn by_name<'s, 'e>(vm: &'s Snapshot<'s>, steps: &'e [Step]) -> Result<(Subject<'s>, &'e [Step])> {
-    let parts: Vec<&str> = steps.iter().map_while(|step| if let Step::Field(name) = step { Some(name.as_str()) } else { None }).collect();
+    let parts: Vec<&str> =
+        steps.iter().map_while(|step| if let Step::Field(name) = step { Some(name.as_str()) } else { None }).collect();
     let dimensions = steps[parts.len()..].iter().take_while(|step| **step == Step::Element(String::new())).count();
     let classes = named_classes(vm);
     // People write a nested class with a dot as often as with a dollar sign.
     let dotted = |name: &str| name.replace(['$', '/'], ".");
     if dimensions > 0 {
         let element = parts.join(".");
-        let letter = PRIMITIVES.iter().find(|(name, _)| *name == element).map_or(format!("L{};", dotted(&element)), |(_, letter)| letter.to_string());
+        let letter = PRIMITIVES
+            .iter()
+            .find(|(name, _)| *name == element)
+            .map_or(format!("L{};", dotted(&element)), |(_, letter)| letter.to_string());
         let name = "[".repeat(dimensions) + &letter;
-        let class = one_class(&classes, &name, |known| dotted(known) == name)?.ok_or_else(|| unknown("class", &name, classes.iter().map(|(name, _)| name)))?;
+        let class = one_class(&classes, &name, |known| dotted(known) == name)?
+            .ok_or_else(|| unknown("class", &name, classes.iter().map(|(name, _)| name)))?;
         return Ok((Subject::Class(class), &steps[parts.len() + dimensions..]));
     }
     let is_vm_type = parts.first().is_some_and(|name| vm.jvm().tables().get_type(name).is_some());
     for is_qualified in [true, false] {
         for count in (1..=parts.len()).rev() {
             let name = dotted(&parts[..count].join("."));
-            let has_name = |known: &str| known.len() >= name.len() && dotted(known).strip_suffix(&name).is_some_and(|package| if is_qualified { package.is_empty() } else { package.ends_with('.') });
+            let has_name = |known: &str| {
+                known.len() >= name.len()
+                    && dotted(known)
+                        .strip_suffix(&name)
+                        .is_some_and(|package| if is_qualified { package.is_empty() } else { package.ends_with('.') })
+            };
             // The JVM's own fields start with an underscore, which tells its `Thread` from Java's.
             let is_vm_field = is_vm_type && parts.get(1).is_some_and(|field| field.starts_with('_')) && !is_qualified;
             if let Some(class) = one_class(&classes, &name, |known| !is_vm_field && has_name(known))? {
@@ -93,8 +134,13 @@ fn by_name<'s, 'e>(vm: &'s Snapshot<'s>, steps: &'e [Step]) -> Result<(Subject<'
         return Ok((Subject::Structure(Structure::read(vm, parts[0], None)), &steps[1..]));
     }
     // A class's name starts with a capital, and what follows it is probably fields.
-    let class_end = parts.iter().position(|part| part.starts_with(char::is_uppercase)).map_or(parts.len(), |index| index + 1);
-    Err(unknown("class", &parts[..class_end].join("."), classes.iter().map(|(name, _)| &**name).chain(vm.jvm().tables().type_names())))
+    let class_end =
+        parts.iter().position(|part| part.starts_with(char::is_uppercase)).map_or(parts.len(), |index| index + 1);
+    Err(unknown(
+        "class",
+        &parts[..class_end].join("."),
+        classes.iter().map(|(name, _)| &**name).chain(vm.jvm().tables().type_names()),
+    ))
 }
 
 /// The fields that `class` has or inherits, its own first, with the classes that declare them.
@@ -110,7 +156,10 @@ fn field<'s>(class: Class<'s>, object: Option<Object<'s>>, name: &str) -> Result
     let mut fields = all_fields(class)?;
     fields.retain(|(_, field)| object.is_some() || field.is_static());
     let kind = format!("{}field of {} called", if object.is_some() { "" } else { "static " }, class.name()?);
-    let (declaring, field) = fields.iter().find(|(_, field)| field.name == name).ok_or_else(|| unknown(&kind, name, fields.iter().map(|(_, field)| &field.name)))?;
+    let (declaring, field) = fields
+        .iter()
+        .find(|(_, field)| field.name == name)
+        .ok_or_else(|| unknown(&kind, name, fields.iter().map(|(_, field)| &field.name)))?;
     let holder = if field.is_static() { declaring.mirror()? } else { object };
     Ok(holder.ok_or_else(|| Error::Refused("the class is still being loaded".into()))?.value_of(field)?)
 }
@@ -128,7 +177,10 @@ fn element<'s>(object: Object<'s>, key: &str) -> Result<Value<'s>> {
         }
         return Err(unknown(&format!("key of this {class} called"), key, keys.iter()));
     }
-    let index: usize = key.trim().parse().map_err(|_| Error::Refused(format!("a {class} has no keys, and '{key}' is not an index")))?;
+    let index: usize = key
+        .trim()
+        .parse()
+        .map_err(|_| Error::Refused(format!("a {class} has no keys, and '{key}' is not an index")))?;
     let found = match object.collection_elements(index.saturating_add(1))? {
         Some(elements) => elements.get(index).map(|&element| Value::Reference(element)),
         None if object.class()?.is_array()? => object.elements(index as u64)?.next().transpose()?,
@@ -144,7 +196,8 @@ fn written(key: Shown) -> Option<String> {
         Shown::Boolean { value } => Some(value.to_string()),
         Shown::Char { value } => Some(value.to_string()),
         Shown::Integer { value } => Some(value.to_string()),
-        Shown::Decimal { value } | Shown::Object { content: Content::String { value, .. } | Content::Enum { value }, .. } => Some(value),
+        Shown::Decimal { value }
+        | Shown::Object { content: Content::String { value, .. } | Content::Enum { value }, .. } => Some(value),
         Shown::Object { content: Content::Box { value }, .. } => written(*value),
         Shown::Object { content: Content::Class { value }, .. } => Some(value.to_string()),
         _ => None,
@@ -156,12 +209,22 @@ fn follow<'s>(vm: &'s Snapshot<'s>, subject: Subject<'s>, step: &Step) -> Result
     Ok(Subject::Value(match (subject, step) {
         (Subject::Class(class), Step::Field(_)) if name == "class" => Value::Reference(class.mirror()?),
         (Subject::Class(class), Step::Field(_)) => field(class, None, name)?,
-        (Subject::Value(Value::Reference(Some(array))), Step::Field(_)) if name == "length" && array.class()?.is_array()? => Value::Int(array.length()? as i32),
+        (Subject::Value(Value::Reference(Some(array))), Step::Field(_))
+            if name == "length" && array.class()?.is_array()? =>
+        {
+            Value::Int(array.length()? as i32)
+        }
         (Subject::Value(Value::Reference(Some(object))), Step::Field(_)) => field(object.class()?, Some(object), name)?,
         (Subject::Value(Value::Reference(Some(object))), Step::Element(_)) => element(object, name)?,
         (Subject::Structure(structure), Step::Field(_)) => return structure.member(vm, name).map(Subject::Structure),
-        (Subject::Value(Value::Reference(None)), _) => return Err(Error::Refused(format!("what comes before '{name}' is null"))),
-        (Subject::Address(at), _) => return Err(Error::Refused(format!("no object and no class starts at {at:?}\nhelp: the address alone shows what is there"))),
+        (Subject::Value(Value::Reference(None)), _) => {
+            return Err(Error::Refused(format!("what comes before '{name}' is null")));
+        }
+        (Subject::Address(at), _) => {
+            return Err(Error::Refused(format!(
+                "no object and no class starts at {at:?}\nhelp: the address alone shows what is there"
+            )));
+        }
         _ => return Err(Error::Refused(format!("what comes before '{name}' has no such part"))),
     }))
 }

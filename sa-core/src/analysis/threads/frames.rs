@@ -27,7 +27,11 @@ impl JavaPlace {
             module,
             file: class.source_file()?,
             line: if native { None } else { method.line_of(bci)? },
-            bci, native, hidden: is_hidden(method)?, text: String::new() };
+            bci,
+            native,
+            hidden: is_hidden(method)?,
+            text: String::new(),
+        };
         let text = format!(
             "{}.{}({}",
             place.class,
@@ -141,6 +145,8 @@ fn describe_lock(lock: FrameLock) -> Read<Lock> {
 }
 
 fn is_hidden(method: Method) -> Read<bool> {
-    let is_marked = |(is_in_body, offset, bit): (bool, u64, u16)| Ok(method.vm.memory.u16(if is_in_body { method.body } else { method.address } + offset)? & bit != 0);
+    let is_marked = |(is_in_body, offset, bit): (bool, u64, u16)| {
+        Ok(method.vm.memory.u16(if is_in_body { method.body } else { method.address } + offset)? & bit != 0)
+    };
     Ok(method.class()?.name()?.contains('/') || method.layout().hidden.map_or(Ok(false), is_marked)?)
 }

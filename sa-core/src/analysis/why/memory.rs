@@ -24,19 +24,37 @@ pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Resu
     let Some(heap) = &seen.last.state.heap else { return Ok(report) };
     report.content.extend(metaspace(jvm, options, heap)?);
     let ((used, room), thrashing) = (long_lived(heap, seen), thrashing(jvm, seen));
-    let has_heap = jvm.target().as_core().and_then(|core| core.capture()).is_none_or(|capture| !capture.threads_only);
-    if !has_heap || ((used as f64) < SUSPECT * room as f64 && thrashing.is_none()) {
+    if jvm.target().lacks_heap() || ((used as f64) < SUSPECT * room as f64 && thrashing.is_none()) {
         report.content.extend(thrashing);
         return Ok(report);
     }
     // Epsilon never frees anything, so garbage fills it too.
-    let histogram = Histogram::capture(jvm, options, if jvm.collector() == Collector::Epsilon { Selection::All } else { Selection::Live })?;
+    let histogram = Histogram::capture(
+        jvm,
+        options,
+        if jvm.collector() == Collector::Epsilon { Selection::All } else { Selection::Live },
+    )?;
     let (live, rows) = (histogram.content.total.bytes, &histogram.content.classes);
-    let largest: Vec<String> = rows.iter().take(LISTED).map(|row| format!("{:>10} in {} instances of {}", megabytes(row.tally.bytes), row.tally.instances, row.name)).collect();
-    let suspect = rows.iter().take(LISTED).find(|row| !row.name.starts_with('[') && !row.name.starts_with("java.")).or(rows.first());
-    let next = format!("rsa inspect --path-to-root TARGET '{}' shows what keeps them alive", suspect.map_or("CLASS", |row| &row.name));
+    let largest: Vec<String> = rows
+        .iter()
+        .take(LISTED)
+        .map(|row| format!("{:>10} in {} instances of {}", megabytes(row.tally.bytes), row.tally.instances, row.name))
+        .collect();
+    let suspect = rows
+        .iter()
+        .take(LISTED)
+        .find(|row| !row.name.starts_with('[') && !row.name.starts_with("java."))
+        .or(rows.first());
+    let next = format!(
+        "rsa inspect --path-to-root TARGET '{}' shows what keeps them alive",
+        suspect.map_or("CLASS", |row| &row.name)
+    );
     let is_full = live as f64 >= FULL * room as f64;
-    let summary = format!("The heap is nearly full: {} are live, and there is room for {} of long-lived objects", megabytes(live), megabytes(room));
+    let summary = format!(
+        "The heap is nearly full: {} are live, and there is room for {} of long-lived objects",
+        megabytes(live),
+        megabytes(room)
+    );
     report.content.extend(is_full.then(|| Finding::new(Kind::HeapFull, summary, &next).with_evidence(largest.clone())));
     report.content.extend(thrashing.map(|finding| if is_full { finding } else { finding.with_evidence(largest) }));
     report.damage = histogram.damage;
@@ -47,7 +65,10 @@ pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Resu
 fn long_lived(heap: &HeapSummary, seen: &Observation) -> (u64, u64) {
     let whole = heap.heap.max.unwrap_or(u64::MAX);
     match heap.generations.last() {
-        Some(old) if !old.spaces.is_empty() => (old.usage.used, seen.last.counters.number("sun.gc.generation.1.maxCapacity").map_or(whole / 3 * 2, |bytes| bytes as u64)),
+        Some(old) if !old.spaces.is_empty() => (
+            old.usage.used,
+            seen.last.counters.number("sun.gc.generation.1.maxCapacity").map_or(whole / 3 * 2, |bytes| bytes as u64),
+        ),
         // Regions go to whichever generation needs them. A full eden is normal, and is left out where pauses empty it.
         Some(old) if heap.jvm.collector == Collector::G1 => (old.usage.committed, whole),
         _ => (heap.heap.used, whole),
@@ -58,20 +79,39 @@ fn thrashing(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
     let counters = &seen.last.counters;
     let paused: f64 = (0..3).filter_map(|number| counters.seconds(&format!("sun.gc.collector.{number}.time"))).sum();
     // Shenandoah counts the concurrent part of its cycles as time too.
-    let since_start = crate::analysis::info::uptime(jvm).filter(|&seconds| seconds > 1.0 && jvm.collector() != Collector::Shenandoah).map_or(0.0, |seconds| paused / seconds);
+    let since_start = crate::analysis::info::uptime(jvm)
+        .filter(|&seconds| seconds > 1.0 && jvm.collector() != Collector::Shenandoah)
+        .map_or(0.0, |seconds| paused / seconds);
     let share = match seen.window() {
         // One long collection is not yet a habit.
-        Some(window) if !window.is_stopped => Some(window.collecting).filter(|_| window.collections >= 3 || since_start >= MOSTLY / 2.0)?,
+        Some(window) if !window.is_stopped => {
+            Some(window.collecting).filter(|_| window.collections >= 3 || since_start >= MOSTLY / 2.0)?
+        }
         _ => since_start,
     };
     let count = |number: u32| counters.number(&format!("sun.gc.collector.{number}.invocations")).unwrap_or(0);
-    let evidence = counters.text("sun.gc.lastCause").map(|cause| format!("{} young and {} full collections so far; the last one's cause was \"{cause}\"", count(0), count(1)));
-    (share >= MOSTLY).then(|| Finding::new(Kind::GcThrashing, format!("The JVM spends {:.0}% of its time in pauses of the collector", 100.0 * share), "rsa jstat -gccause TARGET").with_evidence(evidence))
+    let evidence = counters.text("sun.gc.lastCause").map(|cause| {
+        format!("{} young and {} full collections so far; the last one's cause was \"{cause}\"", count(0), count(1))
+    });
+    (share >= MOSTLY).then(|| {
+        Finding::new(
+            Kind::GcThrashing,
+            format!("The JVM spends {:.0}% of its time in pauses of the collector", 100.0 * share),
+            "rsa jstat -gccause TARGET",
+        )
+        .with_evidence(evidence)
+    })
 }
 
 fn metaspace(jvm: &Jvm, options: &Options, heap: &HeapSummary) -> Result<Option<Finding>> {
-    let spaces = [("metaspace", heap.metaspace), ("class space", heap.class_space)].into_iter().filter_map(|(name, usage)| Some((name, usage?.committed, usage?.max?)));
-    let Some((name, committed, max)) = spaces.into_iter().find(|&(_, committed, max)| committed as f64 >= METASPACE_FULL * max as f64) else { return Ok(None) };
+    let spaces = [("metaspace", heap.metaspace), ("class space", heap.class_space)]
+        .into_iter()
+        .filter_map(|(name, usage)| Some((name, usage?.committed, usage?.max?)));
+    let Some((name, committed, max)) =
+        spaces.into_iter().find(|&(_, committed, max)| committed as f64 >= METASPACE_FULL * max as f64)
+    else {
+        return Ok(None);
+    };
     let mut by_class = BTreeMap::<_, (u64, u64)>::new();
     for loader in Loaders::capture(jvm, options, false)?.content.loaders {
         let (classes, loaders) = by_class.entry(loader.class.unwrap_or("the boot loader".into())).or_default();
@@ -79,6 +119,16 @@ fn metaspace(jvm: &Jvm, options: &Options, heap: &HeapSummary) -> Result<Option<
     }
     let mut largest: Vec<_> = by_class.into_iter().collect();
     largest.sort_by_key(|(_, counts)| std::cmp::Reverse(*counts));
-    let evidence = largest.into_iter().take(LISTED).map(|(class, (classes, loaders))| format!("{classes} classes in {loaders} of {class}"));
-    Ok(Some(Finding::new(Kind::MetaspaceFull, format!("The {name} is nearly full: {} of {}", megabytes(committed), megabytes(max)), "rsa jmap -clstats TARGET").with_evidence(evidence)))
+    let evidence = largest
+        .into_iter()
+        .take(LISTED)
+        .map(|(class, (classes, loaders))| format!("{classes} classes in {loaders} of {class}"));
+    Ok(Some(
+        Finding::new(
+            Kind::MetaspaceFull,
+            format!("The {name} is nearly full: {} of {}", megabytes(committed), megabytes(max)),
+            "rsa jmap -clstats TARGET",
+        )
+        .with_evidence(evidence),
+    ))
 }

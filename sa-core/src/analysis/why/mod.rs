@@ -114,7 +114,9 @@ impl Finding {
             // Frames at the same place share it.
             let places: Vec<_> = thread.frames.iter().map(|frame| std::sync::Arc::as_ptr(&frame.place)).collect();
             let index = *indexes.entry(places).or_insert(groups.len());
-            groups.extend((index == groups.len()).then(|| StackGroup { threads: Vec::new(), frames: thread.frames.clone() }));
+            groups.extend(
+                (index == groups.len()).then(|| StackGroup { threads: Vec::new(), frames: thread.frames.clone() }),
+            );
             groups[index].threads.push(thread.name.clone());
         }
         groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
@@ -132,13 +134,22 @@ impl Finding {
 fn whereabouts(thread: &Thread) -> String {
     let mut places = thread.frames.iter().filter_map(Frame::java);
     let is_own = |class: &str| !["java.", "jdk.", "sun."].iter().any(|package| class.starts_with(package));
-    places.clone().find(|place| is_own(&place.class)).or_else(|| places.next()).map_or("no Java method".into(), |place| place.text.clone())
+    places
+        .clone()
+        .find(|place| is_own(&place.class))
+        .or_else(|| places.next())
+        .map_or("no Java method".into(), |place| place.text.clone())
 }
 
 /// The first few names in quotes, and how many more there are.
 pub fn some_names<'n>(names: impl ExactSizeIterator<Item = &'n String>) -> String {
     const NAMED: usize = 3;
-    let more = names.len().checked_sub(NAMED).filter(|&more| more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
+    let more = names
+        .len()
+        .checked_sub(NAMED)
+        .filter(|&more| more > 0)
+        .map(|more| format!(" and {more} more"))
+        .unwrap_or_default();
     names.take(NAMED).map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ") + &more
 }
 

@@ -70,14 +70,17 @@ impl VmState {
     fn read(vm: &Snapshot) -> Self {
         let threads = vm.java_threads();
         let safepoint = vm.safepoint(&threads).unwrap_or(Safepoint::None);
-        let is_waited_for = |thread: &&crate::vm::JavaThread| safepoint == Safepoint::Synchronizing && thread.holds_up_safepoint();
+        let is_waited_for =
+            |thread: &&crate::vm::JavaThread| safepoint == Safepoint::Synchronizing && thread.holds_up_safepoint();
         Self {
             safepoint,
             operation: (safepoint != Safepoint::None).then(|| vm.operation()).flatten(),
             collection: vm.collection(),
             holding_up: threads.iter().filter(is_waited_for).map(|thread| thread.address).collect(),
             crashed_thread: vm.crashed_thread(),
-            parallelism: threads.iter().find_map(|thread| thread.mounted().ok()??.0.reference("scheduler").ok()??.integer("parallelism").ok()),
+            parallelism: threads
+                .iter()
+                .find_map(|thread| thread.mounted().ok()??.0.reference("scheduler").ok()??.integer("parallelism").ok()),
             heap: HeapSummary::read(vm).ok(),
         }
     }
@@ -93,11 +96,19 @@ impl Look {
         let identity = jvm.identity()?;
         // The symbol table is loaded now, and not during the pause.
         jvm.symbol_table();
-        let is_dead = jvm.target().as_core().is_some_and(|core| core.fatal_signal().is_some_and(|signal| signal.is_own));
+        let is_dead =
+            jvm.target().as_core().is_some_and(|core| core.fatal_signal().is_some_and(|signal| signal.is_own));
         let mut report = jvm.capture(options, Need::Threads, |vm| {
             let state = VmState::read(vm);
             let request = Request { native_frames: is_dead || state.crashed_thread.is_some(), ..Request::default() };
-            Ok((Self { dump: ThreadDump::read(vm, identity.clone(), request)?, state, counters: jvm.counters().unwrap_or_default() }, request))
+            Ok((
+                Self {
+                    dump: ThreadDump::read(vm, identity.clone(), request)?,
+                    state,
+                    counters: jvm.counters().unwrap_or_default(),
+                },
+                request,
+            ))
         })?;
         let (look, request) = &mut report.content;
         // The unmounted threads that wait for a lock are kept.
@@ -109,7 +120,15 @@ impl Look {
 fn activity(process: &Process) -> FxHashMap<i32, Activity> {
     let read = |tid: i32| {
         let (status, [running, queued]) = (Status::of(tid).ok()?, procfs::scheduler_times(process.pid(), tid)?);
-        Some((tid, Activity { running, queued, sleeps: status.value("voluntary_ctxt_switches", 0)?, is_uninterruptible: status.state() == 'D' }))
+        Some((
+            tid,
+            Activity {
+                running,
+                queued,
+                sleeps: status.value("voluntary_ctxt_switches", 0)?,
+                is_uninterruptible: status.state() == 'D',
+            },
+        ))
     };
     process.thread_ids().unwrap_or_default().into_iter().filter_map(read).collect()
 }
@@ -132,11 +151,24 @@ impl Window {
             let Some(then) = before.get(tid) else { return false };
             let running = now.running.saturating_sub(then.running);
             let is_uninterruptible = now.is_uninterruptible && then.is_uninterruptible && running.is_zero();
-            *now = Activity { running, queued: now.queued.saturating_sub(then.queued), sleeps: now.sleeps.saturating_sub(then.sleeps), is_uninterruptible };
+            *now = Activity {
+                running,
+                queued: now.queued.saturating_sub(then.queued),
+                sleeps: now.sleeps.saturating_sub(then.sleeps),
+                is_uninterruptible,
+            };
             true
         });
         let tracer = process.status()?.tracer().filter(|&tracer| status.tracer() == Some(tracer));
-        Ok(Self { length, activity: after, collecting: collecting / samples, collections: collections() - collections_before, limits_before, is_stopped: status.state() == 'T', tracer })
+        Ok(Self {
+            length,
+            activity: after,
+            collecting: collecting / samples,
+            collections: collections() - collections_before,
+            limits_before,
+            is_stopped: status.state() == 'T',
+            tracer,
+        })
     }
 }
 
@@ -148,7 +180,12 @@ impl Observation {
                 let limits = core.capture().map(|capture| capture.cgroup.clone()).unwrap_or_default();
                 let mut report = first.map(|last| Self { earlier: None, last, limits });
                 let sent = core.fatal_signal().filter(|signal| !signal.is_own);
-                report.notes.extend(sent.map(|signal| format!("the process did not crash: another one ended it with {}", super::vm::signal_name(signal.number))));
+                report.notes.extend(sent.map(|signal| {
+                    format!(
+                        "the process did not crash: another one ended it with {}",
+                        super::vm::signal_name(signal.number)
+                    )
+                }));
                 Ok(report)
             }
             Target::Process(process) => {
