@@ -5,6 +5,7 @@
 pub(crate) mod class;
 pub(crate) mod class_file;
 pub(crate) mod code;
+pub(crate) mod debugger;
 mod flags;
 pub(crate) mod gc;
 pub(crate) mod jvmti;
