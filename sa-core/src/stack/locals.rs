@@ -15,8 +15,10 @@ const OOP: u32 = 2;
 const LONG: u32 = 4;
 const FLOAT_IN_DOUBLE: u32 = 5;
 const DOUBLE: u32 = 6;
-/// How many levels of scalar-replaced objects are resolved. They can refer to each other in a cycle.
-const REPLACED_DEPTH: u32 = 3;
+/// Scalar-replaced objects can refer to each other in a cycle, so each divides its allowance among its fields, and
+/// one that gets none has no values. That gives three levels, or fewer if the objects are large.
+const ALLOWANCE: usize = MIN_SHARES * MIN_SHARES;
+const MIN_SHARES: usize = 16;
 
 /// What a local variable holds.
 #[derive(Clone)]
@@ -124,10 +126,22 @@ impl<'s> Stacks<'s> {
                 info.values(*objects)?;
                 let values = info.values(scope.raw.locals)?;
                 values.get(index).map_or(Ok(LocalValue::Unavailable), |value| {
-                    self.resolve(frame, blob, &info.definitions, value, kind, REPLACED_DEPTH)
+                    self.resolve(frame, blob, &info.definitions, value, kind, ALLOWANCE)
                 })
             }
             _ => Ok(LocalValue::Unavailable),
+        }
+    }
+
+    /// The scalar-replaced object with this [`Replaced::id`], for one that was nested too deeply to have its values.
+    pub fn replaced_object(&self, frame: &Frame<'s>, id: u32) -> Read<Replaced<'s>> {
+        let invalid = Fault::Invalid(frame.at.pc, "scalar-replaced object");
+        let Site::Compiled { blob, objects, .. } = &*frame.site else { return Err(invalid) };
+        let mut info = self.debug_info(blob)?;
+        info.values(*objects)?;
+        match self.replaced(frame, blob, &info.definitions, id, ALLOWANCE)? {
+            LocalValue::Replaced(object) => Ok(object),
+            _ => Err(invalid),
         }
     }
 
@@ -135,7 +149,7 @@ impl<'s> Stacks<'s> {
         Ok(self.interpreter_slot(frame.at.fp, self.code.layout.frame.locals)?.words(-(index as i64)))
     }
 
-    /// Reads a described value of type `kind`. The fields of replaced objects are read `depth` levels deep.
+    /// Reads a described value of type `kind`. With no `allowance`, a replaced object has only its class.
     pub(super) fn resolve(
         &self,
         frame: &Frame,
@@ -143,7 +157,7 @@ impl<'s> Stacks<'s> {
         definitions: &[(u32, Definition)],
         value: &Described,
         kind: u8,
-        depth: u32,
+        allowance: usize,
     ) -> Read<LocalValue<'s>> {
         let reference =
             |object| if kind == b'L' { LocalValue::Known(Value::Reference(object)) } else { LocalValue::Unavailable };
@@ -167,7 +181,7 @@ impl<'s> Stacks<'s> {
                     _ => primitive(bits),
                 }
             }
-            Described::Replaced(id) => self.replaced(frame, blob, definitions, id, depth)?,
+            Described::Replaced(id) => self.replaced(frame, blob, definitions, id, allowance)?,
         })
     }
 
@@ -177,7 +191,7 @@ impl<'s> Stacks<'s> {
         blob: &Blob,
         definitions: &[(u32, Definition)],
         mut id: u32,
-        depth: u32,
+        allowance: usize,
     ) -> Read<LocalValue<'s>> {
         let invalid = Fault::Invalid(frame.at.pc, "scalar-replaced object");
         let defined = |id: u32| {
@@ -205,10 +219,10 @@ impl<'s> Stacks<'s> {
         }
         let Definition::Object { mirror, fields } = defined(id)? else { return Err(invalid) };
         let class = plain(mirror, b'L')?.object().ok_or(invalid)?.mirrored_class()?.ok_or(invalid)?;
-        let mut values = Vec::new();
+        let (mut values, share) = (Vec::new(), allowance / fields.len().max(MIN_SHARES));
         let mut described = fields.iter().peekable();
         let mut declared = replaced_fields(class)?;
-        while let Some((first, (field, kind))) = described.next().filter(|_| depth > 0).zip(declared.next()) {
+        while let Some((first, (field, kind))) = described.next().filter(|_| allowance > 0).zip(declared.next()) {
             // The bits of a long or a double follow a placeholder.
             let is_wide = |next: &&Described| {
                 matches!(kind, b'J' | b'D')
@@ -217,7 +231,7 @@ impl<'s> Stacks<'s> {
             let value = described.next_if(is_wide).unwrap_or(first);
             values.push((
                 field,
-                self.resolve(frame, blob, definitions, value, kind, depth - 1).unwrap_or(LocalValue::Unavailable),
+                self.resolve(frame, blob, definitions, value, kind, share).unwrap_or(LocalValue::Unavailable),
             ));
         }
         Ok(LocalValue::Replaced(Replaced { id, class, values }))

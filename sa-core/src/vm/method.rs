@@ -1,6 +1,7 @@
 use super::stream::Stream;
 use super::{Class, Snapshot};
 use crate::layout::class::{Methods, method_has};
+use crate::layout::debugger::OVERPASS;
 use crate::memory::{Addr, Memory, MemoryExt, Read, ensure};
 
 const ACC_STATIC: u16 = 0x8;
@@ -119,6 +120,11 @@ impl<'s> Method<'s> {
     /// Whether the method locks its receiver or its class.
     pub fn is_synchronized(self) -> Read<bool> {
         Ok(self.access_flags()? & ACC_SYNCHRONIZED != 0)
+    }
+
+    /// Whether the JVM has made the method up, to report a default method that is missing or in conflict.
+    pub fn is_overpass(self) -> Read<bool> {
+        Ok(self.short(self.layout().flags)? & OVERPASS != 0)
     }
 
     /// The number of slots that the receiver and the parameters take.
