@@ -5,12 +5,12 @@ use super::frames::Stack;
 use super::packet::{Answer, Code, Command, Input, Refusal, Reply, require};
 use super::threads::Threads;
 use super::values::ReplacedObjects;
-use crate::Result;
 use crate::heap::Heap;
 use crate::layout::debugger::Debugger;
 use crate::memory::{Addr, Read};
 use crate::stack::Stacks;
 use crate::vm::Snapshot;
+use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -35,6 +35,13 @@ pub struct Debuggee<'s> {
 impl<'s> Debuggee<'s> {
     /// Reads the classes and the threads. Their gaps are recorded in `vm`.
     pub fn new(vm: &'s Snapshot<'s>) -> Result<Self> {
+        let target = vm.jvm().target();
+        if target.as_core().and_then(|core| core.capture()).is_some_and(|capture| capture.threads_only) {
+            return Err(Error::Refused(format!(
+                "{} holds only the threads, and a debugger needs the classes too\nhelp: write the core without --threads-only, or use `rsa jstack --locals`",
+                target.name()
+            )));
+        }
         Ok(Self {
             vm,
             layout: Debugger::resolve(vm.jvm().probe()),
@@ -50,10 +57,9 @@ impl<'s> Debuggee<'s> {
         })
     }
 
-    /// Whether the whole heap is there to be searched.
+    /// Whether the heap of this collector can be searched.
     pub(super) fn has_heap(&self) -> bool {
-        let capture = self.vm.jvm().target().as_core().and_then(|core| core.capture());
-        self.vm.layout.gc.spaces.get().is_ok() && !capture.is_some_and(|capture| capture.threads_only)
+        self.vm.layout.gc.spaces.get().is_ok()
     }
 
     pub(super) fn heap(&self) -> Answer<&Heap<'s>> {
