@@ -7,6 +7,8 @@ import java.util.stream.Collectors;
 /** Prints what JDI says about a program, without ids, so that the answers of two back ends can be compared. */
 public class Inspector {
     static final int DEPTH = 6;
+    /** Some agents let the JVM's own bits through for fields, and some give every interface ACC_SUPER. */
+    static final int INTERNAL_FLAGS = 0x820;
     static VirtualMachine vm;
 
     interface Change {
@@ -53,16 +55,24 @@ public class Inspector {
         return values.stream().map(value -> show(value, 0)).sorted().collect(Collectors.toList());
     }
 
+    static List<String> names(List<? extends Type> types) {
+        return types.stream().map(Type::name).sorted().collect(Collectors.toList());
+    }
+
     static void type(ReferenceType type, boolean withValues) {
         String name = "type " + type.signature() + " of " + show(type.classLoader(), 0);
-        say(name, () -> Arrays.asList(type.genericSignature(), type.modifiers(), type.isPrepared(), type.isInitialized(),
-            type.failedToInitialize(), type.majorVersion(), type.minorVersion(), show(type.classObject(), 0),
+        if (!type.failedToInitialize()) {
+            // The agent cannot give this for a class whose initialiser has failed.
+            say(name + " version", () -> type.majorVersion() + "." + type.minorVersion());
+        }
+        say(name, () -> Arrays.asList(type.genericSignature(), type.modifiers() & ~INTERNAL_FLAGS, type.isPrepared(), type.isInitialized(),
+            type.failedToInitialize(), show(type.classObject(), 0),
             vm.classesByName(type.name()).contains(type)));
         say(name + " source", type::sourceName);
         say(name + " extension", type::sourceDebugExtension);
-        say(name + " nested", () -> new TreeSet<>(type.nestedTypes().stream().map(Type::name).collect(Collectors.toList())));
+        say(name + " nested", () -> names(type.nestedTypes()));
         if (type instanceof ClassType) {
-            say(name + " extends", () -> ((ClassType) type).superclass() + " " + ((ClassType) type).interfaces());
+            say(name + " extends", () -> ((ClassType) type).superclass().name() + " " + names(((ClassType) type).interfaces()));
         }
         say(name + " module", () -> {
             Object module = ReferenceType.class.getMethod("module").invoke(type);
@@ -73,7 +83,7 @@ public class Inspector {
         say(name + " fields", type::fields);
         for (Field field : type.fields()) {
             say(name + " field " + field.name(), () -> Arrays.asList(field.signature(), field.genericSignature(),
-                field.modifiers(), field.isSynthetic(), field.isStatic() && withValues ? show(type.getValue(field), DEPTH) : ""));
+                field.modifiers() & ~INTERNAL_FLAGS, field.isSynthetic(), field.isStatic() && withValues ? show(type.getValue(field), DEPTH) : ""));
         }
         for (Method method : type.methods()) {
             String title = name + " method " + method.name() + method.signature();
@@ -143,7 +153,7 @@ public class Inspector {
         say("identity", () -> variable(1, "same").equals(variable(2, "mixed")));
         say("mixed in the heap", () -> vm.classesByName("Debugged$Mixed").get(0).instances(0).contains(variable(2, "mixed")));
         ClassLoaderReference loader = (ClassLoaderReference) constant.apply("loader");
-        say("defined", () -> new TreeSet<>(loader.definedClasses().stream().map(Type::name).collect(Collectors.toList())));
+        say("defined", () -> names(loader.definedClasses()));
         say("visible", () -> loader.visibleClasses().contains(constant.apply("foreign").referenceType()) + " " + loader.visibleClasses().contains(main));
         ObjectReference idle = constant.apply("idle");
         for (Value each : ((ArrayReference) idle.getValue(idle.referenceType().fieldByName("elementData"))).getValues(0, 2)) {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -123,7 +122,8 @@ fn frame_kinds(jvm: &RunningJvm, thread: &str) -> Vec<String> {
 fn answers_are_those_of_the_jdks_own_agent() {
     on_each_jdk(|jdk| {
         let [ours, theirs] = both_answers(jdk, "Debugged", &format!("{COMPILING} {HIGH_HEAP}"));
-        assert_same(&ours, &theirs, |_| true);
+        // The agent allocates scalar-replaced objects when it looks at them.
+        assert_same(&ours, &theirs, |line| !line.starts_with("mixed in the heap"));
         assert_eq!(answer(&ours, "thread t-interpreted in interpreted wide"), "long -8589934592");
         assert_eq!(answer(&ours, "monitor HELD"), "thread t-interpreted 2 [thread t-blocked]");
         assert_eq!(answer(&ours, "instance counts"), "[2, 2]");
@@ -145,11 +145,12 @@ fn answers_are_those_of_the_jdks_own_agent() {
         assert_eq!(answer(&optimized, "thread t-compiled in compiled dropped"), "int 0");
         assert_eq!(answer(&optimized, "mixed in the heap"), "false");
 
-        for change in ["set", "string", "interrupt", "invoke", "resume thread", "resume", "bytecodes"] {
+        for change in ["set", "string", "interrupt", "resume thread", "resume", "bytecodes"] {
             assert_eq!(answer(&optimized, &format!("change {change}")), "UnsupportedOperationException", "{change}");
         }
-        let rest = ["breakpoint", "event", "afterwards"].map(|what| answer(&optimized, &format!("change {what}")));
-        assert_eq!(rest, ["accepted", "null", "true"]);
+        let rest =
+            ["invoke", "breakpoint", "event", "afterwards"].map(|what| answer(&optimized, &format!("change {what}")));
+        assert_eq!(rest, ["IncompatibleThreadStateException", "accepted", "null", "true"]);
     });
 }
 
@@ -164,43 +165,32 @@ fn virtual_threads_are_those_of_the_jdks_own_agent() {
     });
 }
 
-/// Runs jdb on `core`, in the thread `t-interpreted`.
-fn jdb(jdk: &Jdk, core: &Path, commands: &str) -> String {
-    let server = Server::start(core);
-    let mut jdb = jdk.tool("jdb");
-    jdb.args(["-attach", &format!("127.0.0.1:{}", server.port)]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut jdb = jdb.spawn().unwrap();
-    let (mut input, output) = (jdb.stdin.take().unwrap(), BufReader::new(jdb.stdout.take().unwrap()));
-    writeln!(input, "threads\nversion").unwrap();
-    let mut lines = output.lines().map(Result::unwrap);
-    let threads: Vec<String> = lines.by_ref().take_while(|line| !line.contains("This is jdb")).collect();
-    let entry = threads.iter().find(|line| line.contains("t-interpreted")).expect("the thread");
-    assert!(entry.contains("sleeping"), "{entry}");
-    let id = entry.split_once(')').unwrap().1.split_whitespace().next().unwrap();
-    writeln!(input, "thread {id}\n{commands}\nexit").unwrap();
-    let text = lines.collect::<Vec<_>>().join("\n");
-    assert!(jdb.wait().unwrap().success());
-    text
-}
-
 #[test]
-fn jdb_opens_cores() {
+fn jdb_opens_a_core() {
     on_each_jdk(|jdk| {
         let mut jvm = jdk.launch("Debugged").options("-Xint -Xmx32m -Xms32m").start();
         let depth = frame_kinds(&jvm, "t-interpreted").iter().position(|kind| kind.ends_with(" interpreted")).unwrap();
-        let commands =
-            format!("cont\nwhere\nup {depth}\nlocals\nprint array[0]\ndump Debugged.SHARED\nlock Debugged.HELD");
-        let text = jdb(jdk, &jvm.final_core(), &commands);
-        let expected = [
-            "Command 'cont' is not supported",
-            "Debugged.interpreted (Debugged.java:",
-            "number = 41",
-            "ratio = 20.5",
-            "array[0] = -8589934592",
-            "next: null",
-            "Owned by: t-interpreted, entry count: 2",
-        ];
-        assert!(expected.iter().all(|part| text.contains(part)), "{text}");
+        let server = Server::start(jvm.final_core());
+        let mut command = jdk.tool("jdb");
+        command.args(["-J-XX:TieredStopAtLevel=1", "-attach", &format!("127.0.0.1:{}", server.port)]);
+        let jdb = RunningJvm::spawn(jdk, command);
+        // jdb evaluates expressions in the background, so each answer is awaited before the next command.
+        let ask = |command: &str, expected: &str| {
+            jdb.tell(command);
+            let mut lines = std::iter::repeat_with(|| jdb.expect("")).inspect(|line| eprintln!("jdb: {line}"));
+            lines.find(|line| line.contains(expected)).unwrap()
+        };
+        let entry = ask("threads", "t-interpreted");
+        assert!(entry.contains("sleeping"), "{entry}");
+        let id = entry.split_once(')').unwrap().1.split_whitespace().next().unwrap();
+        ask(&format!("thread {id}\nwhere"), "Debugged.interpreted (Debugged.java:");
+        ask(&format!("up {depth}\nlocals"), "ratio = 20.5");
+        ask("print array[0]", "array[0] = -8589934592");
+        ask("dump Debugged.SHARED", "next: null");
+        ask("print Debugged.HELD.length()", "IncompatibleThreadStateException");
+        ask("threadlocks", "Owned monitor: instance of java.lang.StringBuilder");
+        ask("cont", "Command 'cont' is not supported");
+        ask("classes", "Debugged$Mixed");
     });
 }
 

@@ -15,6 +15,9 @@ use rustc_hash::FxHashMap;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
+/// `ClassType.NewInstance`, and the `InvokeMethod` of classes, interfaces and objects.
+const INVOCATIONS: [(u8, u8); 4] = [(3, 4), (3, 3), (5, 1), (9, 6)];
+
 /// A snapshot as a debugger sees it: a JVM in which every thread is suspended for good.
 pub struct Debuggee<'s> {
     pub(super) vm: &'s Snapshot<'s>,
@@ -71,6 +74,8 @@ impl<'s> Debuggee<'s> {
     pub(super) fn answer(&self, command: &Command) -> Vec<u8> {
         let (number, input, mut reply) = (command.number, &mut Input(&command.data), Reply::new());
         let outcome = match command.set {
+            // Only a thread that an event has suspended may invoke a method or a constructor, and none has been.
+            _ if INVOCATIONS.contains(&(command.set, number)) => Err(Code::InvalidThread.into()),
             1 => self.virtual_machine(number, input, &mut reply),
             2 => self.reference_type(number, input, &mut reply),
             3 => self.class_type(number, input, &mut reply),

@@ -64,7 +64,9 @@ fn line_table(method: Method, reply: &mut Reply) -> Answer {
 fn variable_table(method: Method, with_generic: bool, reply: &mut Reply) -> Answer {
     require(!method.is_native()?, Code::NativeMethod)?;
     let variables = method.local_variables()?;
-    require(!variables.is_empty(), Code::AbsentInformation)?;
+    // A method without variables has no table even in a class that was compiled with them.
+    let has_table = |other: &Method| other.local_variables().is_ok_and(|variables| !variables.is_empty());
+    require(!variables.is_empty() || method.class()?.methods()?.iter().any(has_table), Code::AbsentInformation)?;
     reply.int(method.parameter_slots()?.into()).list(variables, |reply, variable| {
         reply.long(variable.scope.start.into()).string(&variable.name).string(&variable.descriptor);
         if with_generic {
