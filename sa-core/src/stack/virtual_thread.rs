@@ -137,8 +137,10 @@ impl<'s> Stacks<'s> {
     /// The frames of a virtual thread that is on no carrier, the newest first.
     pub fn walk_unmounted(&self, thread: ThreadObject<'s>) -> Vec<Step<'s>> {
         let mut steps = Vec::new();
-        let outcome = thread.0.reference("cont").and_then(|continuation| {
-            continuation.map_or(Ok(()), |continuation| self.follow_chunks(continuation, &mut steps))
+        let outcome = thread.0.class().and_then(Class::fields).and_then(|fields| {
+            // `Thread` declares a `cont` too, which only a carrier uses.
+            let own = fields.iter().find(|field| field.name == "cont").ok_or(Fault::Missing("cont"))?;
+            thread.0.value_of(own)?.object().map_or(Ok(()), |continuation| self.follow_chunks(continuation, &mut steps))
         });
         steps.extend(outcome.err().map(Step::Gap));
         steps
