@@ -1,3 +1,6 @@
+import java.io.ByteArrayOutputStream;
+import java.io.DataOutputStream;
+import java.io.IOException;
 import java.io.Serializable;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -79,6 +82,27 @@ public class Debugged {
         static final int VALUE = Integer.parseInt("no number");
     }
 
+    static final class Definer extends ClassLoader {
+        /** Defines an empty class with the attribute that compilers of other languages add. */
+        Class<?> defineMapped() throws IOException {
+            ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+            DataOutputStream file = new DataOutputStream(bytes);
+            file.writeLong(0xcafebabe_0000_0034L);
+            file.writeShort(6);
+            for (String text : new String[] {"DebuggedMapped", "java/lang/Object", "SourceDebugExtension"}) {
+                file.write(1);
+                file.writeUTF(text);
+            }
+            file.write(new byte[] {7, 0, 1, 7, 0, 2});
+            // The flags, the class and its superclass, no members, and one attribute with the top half of its length.
+            for (int value : new int[] {0x21, 4, 5, 0, 0, 0, 1, 3, 0}) {
+                file.writeShort(value);
+            }
+            file.writeUTF("mapped é");
+            return defineClass(null, bytes.toByteArray(), 0, bytes.size());
+        }
+    }
+
     enum Colour { RED, GREEN }
 
     static final Object HELD = new StringBuilder("held"), AWAITED = new int[] {1}, SHARED = new Link(0, null);
@@ -91,6 +115,7 @@ public class Debugged {
     static final List<Thread> idle = new ArrayList<>();
     static ClassLoader loader;
     static Object foreign;
+    static Class<?> mapped;
     static volatile boolean isWarm;
     static int sink;
 
@@ -133,9 +158,10 @@ public class Debugged {
         long[] longs = {wide, 5, -wide};
         byte[] bytes = {(byte) seed, -2};
         Object[] objects = {text, mixed};
+        String copy = new String(text);
         int result = inlined(mixed, seed * 2);
         return result + seed + (int) (wide + ratio + part + constant + fraction + longs[0] + longs[1] + longs[2])
-            + bytes[0] + bytes[1] + text.length() + mixed.size() + (objects[0] == field ? 1 : 0);
+            + bytes[0] + bytes[1] + text.length() + copy.length() + mixed.size() + (objects[0] == field ? 1 : 0);
     }
 
     static int inlined(Mixed same, int twice) throws InterruptedException {
@@ -179,6 +205,7 @@ public class Debugged {
         }
         loader = new URLClassLoader(new URL[] {Debugged.class.getProtectionDomain().getCodeSource().getLocation()}, null);
         foreign = loader.loadClass("Debugged$Colour").getEnumConstants()[0];
+        mapped = Class.forName("DebuggedMapped", true, new Definer().defineMapped().getClassLoader());
         Fixture.serve();
     }
 }

@@ -1,5 +1,6 @@
 import com.sun.jdi.*;
 import com.sun.jdi.connect.*;
+import java.nio.file.*;
 import java.util.*;
 import java.util.concurrent.Callable;
 import java.util.stream.Collectors;
@@ -137,6 +138,10 @@ public class Inspector {
         return frame.getValue(frame.visibleVariableByName(name));
     }
 
+    static boolean isInHeap(Value value) {
+        return ((ReferenceType) value.type()).instances(0).contains(value);
+    }
+
     static void objects(ReferenceType main) {
         java.util.function.Function<String, ObjectReference> constant = name -> (ObjectReference) main.getValue(main.fieldByName(name));
         for (String name : Arrays.asList("HELD", "AWAITED", "SHARED")) {
@@ -151,7 +156,7 @@ public class Inspector {
         say("referrers limited", () -> constant.apply("SHARED").referringObjects(2).size());
         say("array part", () -> sorted(((ArrayReference) constant.apply("VALUES")).getValues(1, 2)));
         say("identity", () -> variable(1, "same").equals(variable(2, "mixed")));
-        say("mixed in the heap", () -> vm.classesByName("Debugged$Mixed").get(0).instances(0).contains(variable(2, "mixed")));
+        say("in the heap", () -> Arrays.asList(isInHeap(variable(2, "mixed")), isInHeap(variable(2, "copy"))));
         ClassLoaderReference loader = (ClassLoaderReference) constant.apply("loader");
         say("defined", () -> names(loader.definedClasses()));
         say("visible", () -> loader.visibleClasses().contains(constant.apply("foreign").referenceType()) + " " + loader.visibleClasses().contains(main));
@@ -180,7 +185,7 @@ public class Inspector {
         say("change afterwards", () -> thread.frameCount() > 0);
     }
 
-    /** The arguments are a port to attach to, or 0 to listen, and `changes` to try what would alter the JVM. */
+    /** The arguments are a port to attach to, or 0 to listen, and then `changes` or `redefine FILE`. */
     public static void main(String[] words) throws Exception {
         VirtualMachineManager manager = Bootstrap.virtualMachineManager();
         Connector connector = manager.allConnectors().stream()
@@ -220,11 +225,13 @@ public class Inspector {
         vm.topLevelThreadGroups().forEach(group -> group("", group));
         for (ReferenceType main : vm.classesByName("Debugged")) {
             objects(main);
-            if (words.length > 1) {
+            if (words.length == 2) {
                 changes((ClassType) main);
+            } else if (words.length == 3) {
+                vm.redefineClasses(Collections.singletonMap(main, Files.readAllBytes(Paths.get(words[2]))));
+                say("redefined", () -> true);
             }
         }
         vm.dispose();
-        System.out.println("finished");
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::HIGH_HEAP;
 use corefile_tests::{Jdk, RunningJvm, built, on_each_jdk, on_jdks, rsa, rsa_command, run, source};
+use regex::Regex;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -14,7 +15,7 @@ const HANDSHAKE: &[u8; 14] = b"JDWP-Handshake";
 const AGENT: &str = "-agentlib:jdwp=transport=dt_socket,server=y,suspend=n,address=127.0.0.1:0";
 const COMPILING: &str = "-Xbatch -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Debugged::pause \
     -XX:CompileCommand=compileonly,Debugged*::* -XX:CompileCommand=compileonly,java.lang.Object::<init> \
-    -XX:CompileCommand=exclude,Debugged::main";
+    -XX:CompileCommand=compileonly,java.lang.String::* -XX:CompileCommand=exclude,Debugged::main";
 
 /// A running `rsa jdwp`, which is ended when this is dropped.
 struct Server {
@@ -84,7 +85,11 @@ fn inspector(jdk: &Jdk, arguments: &str) -> Command {
 }
 
 fn inspect(jdk: &Jdk, arguments: &str) -> BTreeSet<String> {
-    run(&mut inspector(jdk, arguments)).ok().lines().map(str::to_owned).collect()
+    // For the end of a lambda's class name, JDK 11 has an address in stack traces and a new hash in its agent.
+    let suffix = Regex::new(r"(\$\$Lambda\$\d+)[./]\w+").unwrap();
+    let text = run(&mut inspector(jdk, arguments)).ok();
+    let text = if (11..15).contains(&jdk.release) { suffix.replace_all(&text, "$1").into_owned() } else { text };
+    text.lines().map(str::to_owned).collect()
 }
 
 #[track_caller]
@@ -123,9 +128,10 @@ fn answers_are_those_of_the_jdks_own_agent() {
     on_each_jdk(|jdk| {
         let [ours, theirs] = both_answers(jdk, "Debugged", &format!("{COMPILING} {HIGH_HEAP}"));
         // The agent allocates scalar-replaced objects when it looks at them.
-        assert_same(&ours, &theirs, |line| !line.starts_with("mixed in the heap"));
+        assert_same(&ours, &theirs, |line| !line.starts_with("in the heap"));
         assert_eq!(answer(&ours, "thread t-interpreted in interpreted wide"), "long -8589934592");
         assert_eq!(answer(&ours, "monitor HELD"), "thread t-interpreted 2 [thread t-blocked]");
+        assert_eq!(answer(&ours, "type LDebuggedMapped; of loader Debugged$Definer extension"), "mapped <e9>");
         assert_eq!(answer(&ours, "instance counts"), "[2, 2]");
 
         // The agent makes the compilers keep every variable, and on older JDKs every object. Without it, C2 takes
@@ -143,7 +149,7 @@ fn answers_are_those_of_the_jdks_own_agent() {
         };
         assert_same(&optimized, &theirs, is_kept);
         assert_eq!(answer(&optimized, "thread t-compiled in compiled dropped"), "int 0");
-        assert_eq!(answer(&optimized, "mixed in the heap"), "false");
+        assert_eq!(answer(&optimized, "in the heap"), "[false, false]");
 
         for change in ["set", "string", "interrupt", "resume thread", "resume", "bytecodes"] {
             assert_eq!(answer(&optimized, &format!("change {change}")), "UnsupportedOperationException", "{change}");
@@ -155,10 +161,28 @@ fn answers_are_those_of_the_jdks_own_agent() {
 }
 
 #[test]
+fn frames_of_c1_in_a_class_that_was_redefined_under_zgc() {
+    let jdk = Jdk::newest();
+    let collector = if jdk.release >= 11 { "-XX:+UseZGC" } else { "" };
+    let jvm =
+        jdk.launch("Debugged").options(&format!("{AGENT} {COMPILING} {collector} -XX:TieredStopAtLevel=1")).spawn();
+    let port = jvm.expect(LISTENING);
+    jvm.expect("ready");
+    assert!(frame_kinds(&jvm, "t-compiled").contains(&"compiled compiled".into()));
+    let theirs = inspect(jdk, &format!("{port} redefine {}", jdk.classes().join("Debugged.class").display()));
+    assert_eq!(answer(&theirs, "redefined"), "true");
+    let server = Server::start(jvm.pid());
+    assert_same(&inspect(jdk, &server.port.to_string()), &theirs, |line| !line.starts_with("redefined"));
+}
+
+#[test]
 fn virtual_threads_are_those_of_the_jdks_own_agent() {
     on_jdks(21.., |jdk| {
         let [ours, theirs] = both_answers(jdk, "DebuggedVirtual", HIGH_HEAP);
-        assert_same(&ours, &theirs, |_| true);
+        // Newer agents leave out the innermost frames of a thread that has yielded.
+        assert_same(&ours, &theirs, |line| !line.starts_with("thread t-unmounted frames"));
+        let [our_frames, their_frames] = [&ours, &theirs].map(|answers| answer(answers, "thread t-unmounted frames"));
+        assert!(our_frames.ends_with(&their_frames[1..]), "{our_frames}\n{their_frames}");
         assert_eq!(answer(&ours, "thread t-unmounted virtual"), "true");
         assert_eq!(answer(&ours, "thread t-unmounted in park array"), "int[][int 4]");
         assert_eq!(answer(&ours, "thread t-pinned owns"), "[java.lang.StringBuilder[]]");
@@ -187,7 +211,7 @@ fn jdb_opens_a_core() {
         ask(&format!("up {depth}\nlocals"), "ratio = 20.5");
         ask("print array[0]", "array[0] = -8589934592");
         ask("dump Debugged.SHARED", "next: null");
-        ask("print Debugged.HELD.length()", "IncompatibleThreadStateException");
+        ask("print Debugged.HELD.length()", "Debugged.HELD.length() = null");
         ask("threadlocks", "Owned monitor: instance of java.lang.StringBuilder");
         ask("cont", "Command 'cont' is not supported");
         ask("classes", "Debugged$Mixed");
@@ -225,6 +249,21 @@ fn a_process_is_copied_and_nothing_of_the_copy_has_a_name() {
     rsa("jdwp", jvm.rsa_core("--threads-only")).fails_with(&["holds only the threads"]);
     drop(jvm);
     assert_eq!(ask(&mut server.greet(), [1, 4], &[]).0, 0);
+}
+
+/// JDI works these out by itself, and other debuggers ask for them.
+#[test]
+fn nested_types_are_served() {
+    let jvm = Jdk::newest().launch("Debugged").options("-Xint").start();
+    let server = Server::start(jvm.pid());
+    let mut stream = server.greet();
+    let mut tag_and_id = |signature: &str| {
+        let name = [&(signature.len() as u32).to_be_bytes(), signature.as_bytes()].concat();
+        ask(&mut stream, [1, 2], &name).1[4..13].to_vec()
+    };
+    let (outer, inner) = (tag_and_id("LFixture;"), tag_and_id("LFixture$Task;"));
+    let nested = ask(&mut stream, [2, 8], &outer[1..]).1;
+    assert!(nested[4..].chunks(9).any(|entry| entry == inner) && nested[3] <= 2, "{nested:?}");
 }
 
 #[test]
