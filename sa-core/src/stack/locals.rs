@@ -221,7 +221,7 @@ impl<'s> Stacks<'s> {
         let class = plain(mirror, b'L')?.object().ok_or(invalid)?.mirrored_class()?.ok_or(invalid)?;
         let (mut values, share) = (Vec::new(), allowance / fields.len().max(MIN_SHARES));
         let mut described = fields.iter().peekable();
-        let mut declared = replaced_fields(class)?;
+        let mut declared = replaced_fields(class, fields.len())?;
         while let Some((first, (field, kind))) = described.next().filter(|_| allowance > 0).zip(declared.next()) {
             // The bits of a long or a double follow a placeholder.
             let is_wide = |next: &&Described| {
@@ -238,14 +238,18 @@ impl<'s> Stacks<'s> {
     }
 }
 
-/// The fields and their kinds in the order of the debug information.
-fn replaced_fields(class: Class) -> Read<Box<dyn Iterator<Item = (Option<Field>, u8)>>> {
+/// The fields and their kinds in the order of the debug information, which has `entries` values for them.
+fn replaced_fields(class: Class, entries: usize) -> Read<Box<dyn Iterator<Item = (Option<Field>, u8)>>> {
     if let Shape::Array { element, .. } = class.shape()? {
         return Ok(Box::new(std::iter::repeat((None, element))));
     }
     let mut fields = Vec::new();
     for declaring in class.lineage()?.into_iter().rev() {
         fields.extend(declaring.fields()?.iter().filter(|field| !field.is_static()).cloned());
+    }
+    // Only some compilers describe the fields that the JVM has injected, such as the flags of a string.
+    if fields.iter().map(|field| 1 + usize::from(matches!(field.kind(), b'J' | b'D'))).sum::<usize>() > entries {
+        fields.retain(|field| !field.entry.is_injected);
     }
     if class.vm.layout.code.get()?.replaced_fields_by_offset {
         fields.sort_by_key(Field::offset);
