@@ -6,6 +6,7 @@ use serde::Serialize;
 
 // Version 2 of the format, which is that of every supported JDK. All offsets are in bytes.
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
+const MAJOR_VERSION: Addr = Addr(5);
 const FIRST_ENTRY: Addr = Addr(24);
 const ENTRY_COUNT: Addr = Addr(28);
 const ENTRY_NAME: u64 = 4;
@@ -54,7 +55,9 @@ impl Counters {
     pub fn parse(buffer: &[u8]) -> Read<Self> {
         ensure(buffer.starts_with(&MAGIC), Addr::NULL, "PerfData buffer")?;
         let mut entry = Addr(buffer.u32(FIRST_ENTRY)?.into());
-        let mut counters = Vec::new();
+        // The JDK's tools show the format's version as two counters.
+        let version = |name: &str, at: Addr| Ok(Counter { name: format!("sun.perfdata.{name}Version"), value: CounterValue::Number(buffer.u8(at)?.into()), unit: None, is_constant: true });
+        let mut counters = [version("major", MAJOR_VERSION), version("minor", MAJOR_VERSION + 1)].into_iter().collect::<Read<Vec<_>>>()?;
         for _ in 0..buffer.u32(ENTRY_COUNT)? {
             // The JVM counts an entry before it fills it in.
             let Some(bytes) = buffer
@@ -152,7 +155,7 @@ mod tests {
             for (index, byte) in edits.into_iter().take(4) {
                 *index.get_mut(&mut buffer) = byte;
             }
-            prop_assert!(Counters::parse(&buffer).map_or(0, |read| read.counters.len()) <= 3);
+            prop_assert!(Counters::parse(&buffer).map_or(0, |read| read.counters.len()) <= 5);
         }
     }
 }

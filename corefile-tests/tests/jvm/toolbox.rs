@@ -116,6 +116,8 @@ fn diagnostic_commands_say_what_the_jvm_says() {
                 .flatten(),
         );
         commands.extend((jdk.release >= 11).then_some("VM.classloaders"));
+        // The first time, the JVM sets a property in order to print the date.
+        jvm.jcmd("VM.system_properties");
         for command in commands {
             let theirs = jvm.jcmd(command);
             let ours = line(&jvm, &format!("jcmd -F PID {command}")).ok();

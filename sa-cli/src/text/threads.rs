@@ -49,7 +49,9 @@ pub fn dump(out: &mut Out, dump: &ThreadDump, style: Style) -> Result<()> {
         Some((strong, weak)) => writeln!(out, "JNI global references: {}\n", strong + weak)?,
         None => {}
     }
-    dump.deadlocks.iter().try_for_each(|cycle| deadlock(out, cycle, style))?;
+    for (index, cycle) in dump.deadlocks.iter().enumerate() {
+ if index == 0 || !style.spaced_deadlocks { writeln!(out)?; }
+ deadlock(out, cycle, style)?; }
     match dump.deadlocks.len() {
         0 => Ok(()),
         1 => writeln!(out, "{}Found 1 deadlock.\n", if style.spaced_deadlocks { "" } else { "\n" }),
@@ -192,7 +194,7 @@ fn lock_line(out: &mut Out, lock: &Lock, kind: FrameKind, style: Style) -> Resul
 }
 
 fn deadlock(out: &mut Out, cycle: &Deadlock, style: Style) -> Result<()> {
-    writeln!(out, "\nFound one Java-level deadlock:\n{}", "=".repeat(29))?;
+    writeln!(out, "Found one Java-level deadlock:\n{}", "=".repeat(29))?;
     for (thread, wait) in cycle.threads.iter().filter_map(|thread| Some((thread, thread.waits_for.as_ref()?))) {
         let (object, class) = (wait.object.address.unwrap_or_default(), Escaped(&wait.object.class));
         writeln!(out, "\"{}\":", Escaped(&thread.name))?;

@@ -5,7 +5,7 @@ mod write;
 
 use crate::Result;
 use crate::analysis::threads::{self, Clock, ThreadDump};
-use crate::analysis::why;
+use crate::analysis::{info::FlagSettings, why};
 use crate::memory::PAGE;
 use crate::output::OutputFile;
 use crate::stack::VirtualThreads;
@@ -85,6 +85,8 @@ fn threads_only(vm: &Snapshot, process: &Process, mappings: &[Mapping]) -> Resul
         threads::Request { synchronizers: false, native_frames: true, virtual_threads: are_tracked, locals: true };
     ThreadDump::read(vm, jvm.identity()?, request)?;
     why::touch(vm);
+    // These are read only for the pages that they touch, and a JVM may lack any of them.
+    let _ = (FlagSettings::read(jvm, true), jvm.arguments(), jvm.flag_file_arguments(), jvm.command(), jvm.counters(), vm.system_properties());
 
     let mut ranges = process.recorded();
     for thread in java_threads {

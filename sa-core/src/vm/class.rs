@@ -328,6 +328,16 @@ impl<'s> Class<'s> {
         self.optional_name(self.layout().class_file.source_file)
     }
 
+    /// The name of the source file of the version of this class that has the pool `constants`.
+    pub(crate) fn source_file_in(self, constants: Addr) -> Read<Option<String>> {
+        let layout = &self.layout().class_file;
+        if !layout.is_in_constant_pool {
+            return self.source_file();
+        }
+        let index = self.vm.memory.u16(constants + layout.source_file)?;
+        (index != 0).then(|| self.vm.symbol(self.vm.pool_symbol(constants, index.into())?)).transpose()
+    }
+
     /// The signature with type parameters.
     pub fn generic_signature(self) -> Read<Option<String>> {
         self.optional_name(self.layout().class_file.generic_signature)

@@ -25,7 +25,7 @@ impl JavaPlace {
             class: class.name()?,
             method: method.name()?,
             module,
-            file: class.source_file()?,
+            file: class.source_file_in(method.constants()?)?,
             line: if native { None } else { method.line_of(bci)? },
             bci,
             native,
