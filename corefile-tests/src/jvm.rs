@@ -253,6 +253,8 @@ impl RunningJvm {
 
     /// Waits for the JVM to die, and returns the core that it left.
     pub fn core_left(&mut self) -> PathBuf {
+        // Waiting would close the program's input, and it could then exit before the signal is handled.
+        let _input = self.child.stdin.take();
         self.wait();
         let is_core = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("core"));
         std::fs::read_dir(&self.folder)
