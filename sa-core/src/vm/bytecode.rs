@@ -27,6 +27,8 @@ pub mod op {
     pub const GETFIELD: u8 = 180;
     pub const PUTFIELD: u8 = 181;
     pub const INVOKEVIRTUAL: u8 = 182;
+    pub const INVOKESPECIAL: u8 = 183;
+    pub const INVOKEINTERFACE: u8 = 185;
     pub const INVOKEDYNAMIC: u8 = 186;
     pub const ATHROW: u8 = 191;
     pub const WIDE: u8 = 196;
@@ -41,9 +43,14 @@ pub mod op {
 pub struct Opcodes([u8; 256]);
 
 impl Opcodes {
+    /// For code that has not been rewritten.
+    pub fn standard() -> Self {
+        Self(std::array::from_fn(|opcode| opcode as u8))
+    }
+
     /// The numbers of the JVM's own opcodes vary, but the interpreter has a named piece for each.
     pub fn read(code: &CodeCache) -> Read<Self> {
-        let mut standard: [u8; 256] = std::array::from_fn(|opcode| opcode as u8);
+        let Self(mut standard) = Self::standard();
         for codelet in code.codelets()? {
             let Some(own) = u8::try_from(codelet.bytecode).ok().filter(|&opcode| opcode > op::BREAKPOINT) else {
                 continue;
@@ -108,7 +115,7 @@ fn length(code: &[u8], bci: usize, opcode: u8) -> Option<usize> {
         | op::IFNULL
         | op::IFNONNULL => 3,
         197 => 4,
-        185 | op::INVOKEDYNAMIC | op::GOTO_W | op::JSR_W => 5,
+        op::INVOKEINTERFACE | op::INVOKEDYNAMIC | op::GOTO_W | op::JSR_W => 5,
         op::WIDE => {
             if *code.get(bci + 1)? == op::IINC {
                 6
@@ -125,7 +132,7 @@ fn length(code: &[u8], bci: usize, opcode: u8) -> Option<usize> {
 }
 
 /// The targets that an instruction may jump to, and whether it may go on to the next.
-fn successors(code: &[u8], bci: usize, opcode: u8) -> Option<(Vec<usize>, bool)> {
+pub fn successors(code: &[u8], bci: usize, opcode: u8) -> Option<(Vec<usize>, bool)> {
     let (distances, goes_on): (Vec<i32>, bool) = match opcode {
         op::IFEQ..=op::GOTO | op::IFNULL | op::IFNONNULL => {
             (vec![i16::from_be_bytes([code[bci + 1], code[bci + 2]]).into()], opcode != op::GOTO)
@@ -235,16 +242,12 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn standard() -> Opcodes {
-        Opcodes(std::array::from_fn(|opcode| opcode as u8))
-    }
-
     #[test]
     fn a_variable_of_a_loop_body_is_dead_after_the_loop() {
         // 0: iload_0; ifeq 9; aconst_null; astore_1; goto 0; 9: return
         let code = [26, 153, 0, 8, 1, 76, 167, 0xff, 0xfa, 177];
-        assert_eq!(slot_types(&code, &standard(), &[], vec![b'I', 0], 6).unwrap(), b"IL");
-        assert_eq!(slot_types(&code, &standard(), &[], vec![b'I', 0], 9).unwrap(), b"I\0");
+        assert_eq!(slot_types(&code, &Opcodes::standard(), &[], vec![b'I', 0], 6).unwrap(), b"IL");
+        assert_eq!(slot_types(&code, &Opcodes::standard(), &[], vec![b'I', 0], 9).unwrap(), b"I\0");
     }
 
     #[test]
@@ -259,7 +262,7 @@ mod tests {
         ]
         .concat();
         let starts: Vec<usize> =
-            standard().instructions(&code).unwrap().iter().map(|instruction| instruction.0).collect();
+            Opcodes::standard().instructions(&code).unwrap().iter().map(|instruction| instruction.0).collect();
         assert_eq!(starts, [0, 1, 24, 44]);
     }
 
@@ -268,7 +271,7 @@ mod tests {
         #[test]
         fn any_code_is_analysed_or_refused(code in prop::collection::vec(prop_oneof![0u8..4, 54u8..79, 150u8..203], 0..40), target in 0usize..40) {
             let handlers = [ExceptionHandler { start: 0, end: 9, handler: 4, class_index: 0 }];
-            prop_assert!(slot_types(&code, &standard(), &handlers, vec![0; 300], target).is_none_or(|types| types.len() == 300));
+            prop_assert!(slot_types(&code, &Opcodes::standard(), &handlers, vec![0; 300], target).is_none_or(|types| types.len() == 300));
         }
     }
 }
