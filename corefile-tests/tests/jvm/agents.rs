@@ -18,6 +18,10 @@ fn report(jvm: &RunningJvm) -> Value {
     jvm.rsa("agents --json").exits(0).json()
 }
 
+fn attachable(jdk: &Jdk) -> RunningJvm {
+    jdk.launch("Idle").options(if jdk.release >= 21 { "-XX:+EnableDynamicAgentLoading" } else { "" }).start()
+}
+
 fn has(list: &Value, name: &str) -> bool {
     list.as_array().unwrap().contains(&json!(name))
 }
@@ -65,6 +69,8 @@ fn events_are_those_that_the_agent_asked_for_on_a_process_and_on_cores() {
         assert_eq!(ours["switches"]["should_post_garbage_collection_start"], false);
         let text = jvm.rsa("agents").ok();
         assert!(text.contains(&format!("\"traced\\u001b\" by MethodEntry for {path}")), "{text}");
+        let text = rsa("agents", jvm.rsa_core("--threads-only")).out;
+        assert!(!text.contains("none\n") || text.contains("by MethodEntry"), "{text}");
         for core in [jvm.rsa_core(""), jvm.final_core()] {
             assert_eq!(rsa("agents --json", core).exits(0).json(), ours);
         }
@@ -85,7 +91,7 @@ fn an_event_for_all_threads_holds_them_all() {
 #[test]
 fn an_agent_shows_once_it_is_attached() {
     on_each_jdk(|jdk| {
-        let jvm = jdk.launch("Idle").start();
+        let jvm = attachable(jdk);
         let text = jvm.rsa("agents").ok();
         assert!(text.contains("Agents: none") && text.contains("environments: none"), "{text}");
         // JDK 8 has no diagnostic command for this.
@@ -138,7 +144,7 @@ fn a_stripped_jvm_shows_what_it_can_and_never_claims_to_have_no_agents() {
         assert_eq!((&ours["has_all_agents"], &ours["switches"]), (&json!(false), &Value::Null));
         assert_events(jdk, &ours);
 
-        let mut jvm = copy.launch("Idle").start();
+        let mut jvm = attachable(&copy);
         let ran = jvm.rsa("agents").exits(3);
         assert!(ran.out.contains("Agents: unknown") && ran.out.contains("environments: unknown"), "{}", ran.out);
         assert!(ran.err.contains("no symbol table"), "{}", ran.err);

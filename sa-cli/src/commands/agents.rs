@@ -51,7 +51,11 @@ fn text(out: &mut Out, report: &agents::Agents) -> Result<()> {
             list(out, "Switches that are on:", &on)?;
         }
     }
-    let none = if report.interpreted_threads.is_empty() { " none" } else { "" };
+    let none = match (report.interpreted_threads.is_empty(), &report.environments) {
+        (true, Some(_)) => " none",
+        (true, None) => " none found",
+        (false, _) => "",
+    };
     writeln!(out, "\nThreads held in the interpreter:{none}")?;
     for thread in &report.interpreted_threads {
         write!(out, "  \"{}\" by {}", Escaped(&thread.name), thread.events.join(", "))?;

@@ -37,6 +37,8 @@ pub struct Machine<'m> {
     pub supertypes: Supertypes<'m>,
     pub names: Vec<Name>,
     indexes: FxHashMap<Name, usize>,
+    /// How many bytes of names and descriptors have been gone through.
+    pub text_read: usize,
 }
 
 impl Type {
@@ -137,7 +139,16 @@ fn class_in(descriptor: &[u8]) -> Option<&[u8]> {
 
 impl<'m> Machine<'m> {
     pub fn new(pool: &'m Pool, code: &'m [u8], this_class: &'m [u8], supertypes: Supertypes<'m>) -> Self {
-        Self { pool, code, this_class, result: b"V", supertypes, names: Vec::new(), indexes: FxHashMap::default() }
+        Self {
+            pool,
+            code,
+            this_class,
+            result: b"V",
+            supertypes,
+            names: Vec::new(),
+            indexes: FxHashMap::default(),
+            text_read: 0,
+        }
     }
 
     /// The frame in which the method starts.
@@ -155,6 +166,7 @@ impl<'m> Machine<'m> {
     }
 
     pub fn reference(&mut self, name: &[u8]) -> Type {
+        self.text_read += name.len();
         let index = self.indexes.get(name).copied().unwrap_or_else(|| {
             self.indexes.insert(name.into(), self.names.len());
             self.names.push(name.into());
@@ -183,7 +195,10 @@ impl<'m> Machine<'m> {
 
     fn take_object(&mut self, frame: &mut Frame, wanted: &[u8]) -> Option<()> {
         if let Type::Reference(classes) = frame.stack.pop()? {
-            classes.into_iter().for_each(|class| self.supertypes.imply(&self.names[class], wanted));
+            for class in classes {
+                self.text_read += self.names[class].len() + wanted.len();
+                self.supertypes.imply(&self.names[class], wanted);
+            }
         }
         Some(())
     }
@@ -220,6 +235,7 @@ impl<'m> Machine<'m> {
 
     fn invoke(&mut self, frame: &mut Frame, opcode: u8, index: u16) -> Option<()> {
         let (name, descriptor) = self.pool.name_and_type(index)?;
+        self.text_read += descriptor.len();
         let (parameters, result) = signature(descriptor)?;
         parameters.into_iter().rev().try_for_each(|parameter| self.take(frame, parameter))?;
         match opcode {

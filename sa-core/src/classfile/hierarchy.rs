@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 
 pub const OBJECT: &[u8] = b"java/lang/Object";
 /// More than any real class has.
-const MAX_ANCESTORS: usize = 256;
+const MAX_ANCESTORS: usize = 64;
+/// Two array types that differ further down than this meet as arrays of objects.
+const MAX_DIMENSIONS: usize = 8;
 
 /// The name of a class or the descriptor of an array, as a constant pool has it.
 pub type Name = Vec<u8>;
@@ -73,7 +75,7 @@ impl<'h> Supertypes<'h> {
     /// The type itself and all that it is known to extend.
     fn ancestors(&self, name: &[u8]) -> Vec<Name> {
         let (mut base, mut dimensions) = (name, 0);
-        while let Some(inner) = element(base).filter(|_| dimensions < u8::MAX) {
+        while let Some(inner) = element(base).filter(|_| dimensions < MAX_DIMENSIONS) {
             (base, dimensions) = (inner, dimensions + 1);
         }
         let (mut found, mut next) = (vec![base], 0);

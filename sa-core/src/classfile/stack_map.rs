@@ -12,8 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 const FIRST_VERSION_WITH_MAPS: u16 = 51;
 const ACC_STATIC: u16 = 8;
 const FULL_FRAME: u8 = 255;
-/// The most slots that may be copied for one method, which bounds both time and memory.
+/// The most slots that may be copied, and bytes of names that may be read, for one method.
 const MAX_WORK: usize = 1 << 24;
+/// The most slots that the frames of one method may have.
+const MAX_SLOTS: usize = 1 << 21;
 
 /// The places that need a frame: those that are reached other than from the instruction before.
 fn joins(code: &Code) -> Option<BTreeSet<usize>> {
@@ -76,6 +78,9 @@ fn infer(method: &Member, this_class: u16, pool: &mut Pool, hierarchy: &Hierarch
 /// The frame at each join, unless some code cannot be reached or makes no sense.
 fn flow(machine: &mut Machine, code: &Code, pool: &Pool, first: Frame) -> Option<BTreeMap<usize, Frame>> {
     let (joins, instructions) = (joins(code)?, Opcodes::standard().instructions(&code.bytes)?);
+    if joins.len() * (first.locals.len() + usize::from(code.max_stack)) > MAX_SLOTS {
+        return None;
+    }
     let mut handlers = Vec::new();
     for &[start, end, handler, class] in &code.handlers {
         let caught = if class == 0 { THROWABLE } else { pool.class_name(class)? };
@@ -98,6 +103,7 @@ fn flow(machine: &mut Machine, code: &Code, pool: &Pool, first: Frame) -> Option
             let (targets, goes_on) = successors(&code.bytes, bci, opcode)?;
             let catching: Vec<_> = handlers.iter().filter(|(range, ..)| range.contains(&bci)).collect();
             work = work.checked_sub(handlers.len() + frame.weight() * (1 + targets.len() + catching.len()))?;
+            work = work.checked_sub(std::mem::take(&mut machine.text_read))?;
             let mut throw = |frame: &Frame| {
                 catching.iter().try_for_each(|(_, handler, caught)| {
                     reach(*handler, &Frame { locals: frame.locals.clone(), stack: vec![caught.clone()] })
