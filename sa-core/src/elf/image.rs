@@ -6,6 +6,8 @@ use goblin::elf::{Elf, ProgramHeader};
 use goblin::elf64::{header, program_header, sym};
 use std::ops::Range;
 
+const MAX_MOVED_HEADERS: usize = 64;
+const MAX_MOVED_DISTANCE: u64 = 64 << 20;
 const MAX_SMALL_SEGMENT: u64 = 1 << 20;
 const MAX_DYNAMIC_SYMBOLS: u64 = 4 << 20;
 
@@ -27,10 +29,22 @@ impl Image {
         let header = Elf::parse_header(&memory.array::<{ header::SIZEOF_EHDR }>(base)?).map_err(|_| invalid)?;
         ensure(header.e_machine == goblin::elf::header::EM_X86_64, base, "x86-64 ELF header")?;
         let count = usize::from(header.e_phnum);
-        let table = memory.bytes(base + header.e_phoff, (count * program_header::SIZEOF_PHDR) as u64)?;
-        let segments = ProgramHeader::parse(&table, 0, count, X86_64).map_err(|_| invalid)?;
-        let first = segments.iter().find(|segment| segment.p_type == PT_LOAD).ok_or(invalid)?;
-        Ok(Self { base, bias: base - (first.p_vaddr & !(PAGE - 1)), segments })
+        let with_table_at = |at: Addr| {
+            let table = memory.bytes(at, (count * program_header::SIZEOF_PHDR) as u64)?;
+            let segments = ProgramHeader::parse(&table, 0, count, X86_64).map_err(|_| invalid)?;
+            let first = segments.iter().find(|segment| segment.p_type == PT_LOAD).ok_or(invalid)?;
+            Ok(Self { base, bias: base - (first.p_vaddr & !(PAGE - 1)), segments })
+        };
+        if header.e_phoff < PAGE || count > MAX_MOVED_HEADERS {
+            return with_table_at(base + header.e_phoff);
+        }
+        // patchelf moves the table into a segment of its own, whose address only the table itself tells.
+        let is_at = |image: &Self, at: Addr| {
+            let maps_table = |load: &ProgramHeader| image.bias + load.p_vaddr + header.e_phoff - load.p_offset == at;
+            image.segments_of(PT_LOAD).any(maps_table)
+        };
+        let mut places = (header.e_phoff % PAGE..MAX_MOVED_DISTANCE).step_by(PAGE as usize).map(|offset| base + offset);
+        places.find_map(|at| with_table_at(at).ok().filter(|image| is_at(image, at))).ok_or(invalid)
     }
 
     /// Where a segment lies in memory.
