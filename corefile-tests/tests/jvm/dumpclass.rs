@@ -30,9 +30,10 @@ fn javap(jdk: &Jdk, options: &str, classes: impl IntoIterator<Item: AsRef<OsStr>
     let mut javap = jdk.tool("javap");
     let ran = run(javap.args(["-J-XX:TieredStopAtLevel=1", "-p"]).args(options.split_whitespace()).args(classes));
     assert_eq!(ran.err, "");
-    // The JVM does not keep a table of variables that is empty.
+    // The JVM keeps neither the constant of an instance field nor a table of variables that is empty.
+    let instance_constant = regex::Regex::new(r"(?m)^(  (?:private |protected |public )?final .*?) = .*;$").unwrap();
     let empty_table = regex::Regex::new(r" +LocalVariableTable:\n +Start .*\n(\n|}| +[A-Z])").unwrap();
-    empty_table.replace_all(&ran.ok(), "$1").into_owned()
+    empty_table.replace_all(&instance_constant.replace_all(&ran.ok(), "$1;"), "$1").into_owned()
 }
 
 /// Each member's text after the header of its class. The JVM does not keep the order of methods.
@@ -130,6 +131,7 @@ fn the_jdks_classes_have_their_code_and_pass_the_verifier() {
         // Classes from the archive are rewritten before they are linked. The others have lost their stack maps.
         for (sharing, is_compared) in [("-Xshare:off", false), ("-Xshare:auto", true)] {
             let jvm = jdk.launch("Dumped").options(sharing).start();
+            // Set this to 1 to load them all.
             let nth = std::env::var("RSA_EVERY_NTH_CLASS").unwrap_or("11".into());
             let (answer, folder) = (jvm.ask(&format!("load {nth}")), jvm.path("classes"));
             let classes = dump(&folder, jvm.pid(), "java/*");
