@@ -70,7 +70,7 @@ fn events_are_those_that_the_agent_asked_for_on_a_process_and_on_cores() {
         let text = jvm.rsa("agents").ok();
         assert!(text.contains(&format!("\"traced\\u001b\" by MethodEntry for {path}")), "{text}");
         let text = rsa("agents", jvm.rsa_core("--threads-only")).out;
-        assert!(!text.contains("none\n") || text.contains("by MethodEntry"), "{text}");
+        assert!(text.contains(&path) && !text.contains("environments: none"), "{text}");
         for core in [jvm.rsa_core(""), jvm.final_core()] {
             assert_eq!(rsa("agents --json", core).exits(0).json(), ours);
         }

@@ -30,7 +30,7 @@ fn text(out: &mut Out, report: &agents::Agents) -> Result<()> {
     match (report.has_all_agents, report.agents.is_empty()) {
         (true, true) => writeln!(out, "Agents: none")?,
         (true, false) => writeln!(out, "Agents:")?,
-        (false, true) => writeln!(out, "Agents: unknown (the command line and the mapped libraries show none)")?,
+        (false, true) => writeln!(out, "Agents: unknown")?,
         (false, false) => writeln!(out, "Agents: unknown, but the command line and the mapped libraries show these:")?,
     }
     for agent in &report.agents {

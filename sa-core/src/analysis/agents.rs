@@ -4,7 +4,7 @@ use crate::Result;
 use crate::elf::Image;
 use crate::layout::jvmti::{self, AgentList, Events, Jvmti, ThreadEntry};
 use crate::memory::{Addr, Fault, MemoryExt, Read};
-use crate::vm::{JavaThread, Jvm, Need, Options, Report, Snapshot, ThreadObject};
+use crate::vm::{Damage, JavaThread, Jvm, Need, Options, Report, Snapshot, ThreadObject};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -131,10 +131,13 @@ impl Agents {
             let values = vm.salvage(values.collect::<Read<_>>(), || "the event switches are lost".into());
             Ok(Self { switches: values.filter(|_| !switches.is_empty()), ..Self::read(vm) })
         })?;
+        if !report.content.has_all_agents {
+            // There is a gap for the list already, which covers a command line that cannot be read.
+            report.content.add_visible_agents(jvm, &jvm.arguments().unwrap_or_default());
+        }
         if switches.is_empty() {
-            report.content.add_visible_agents(jvm)?;
             let environments = if report.content.environments.is_none() { "the JVMTI environments, " } else { "" };
-            report.damage.push(crate::vm::Damage {
+            report.damage.push(Damage {
                 description: format!(
                     "libjvm.so has no symbol table here, so {environments}the event switches, the options of agents \
                      that were attached later and the events of unmounted virtual threads are unknown"
@@ -194,8 +197,8 @@ impl Agents {
     }
 
     /// Without the JVM's list, the command line and the mapped libraries still show agents.
-    fn add_visible_agents(&mut self, jvm: &Jvm) -> Read<()> {
-        self.agents = jvm.arguments()?.iter().filter_map(|argument| Agent::of_argument(argument)).collect();
+    fn add_visible_agents(&mut self, jvm: &Jvm, arguments: &[String]) {
+        self.agents = arguments.iter().filter_map(|argument| Agent::of_argument(argument)).collect();
         let memory = jvm.peek();
         for mapping in jvm.mappings().iter().filter(|mapping| mapping.may_start_image()) {
             let Ok(image) = Image::read(&memory, mapping.range.start) else { continue };
@@ -209,7 +212,6 @@ impl Agents {
                 self.agents.push(Agent { name: mapping.file_path().to_string_lossy().into_owned(), options: None });
             }
         }
-        Ok(())
     }
 }
 
