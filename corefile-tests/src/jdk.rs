@@ -91,7 +91,12 @@ impl Jdk {
         };
         let sources: Vec<PathBuf> = entries(source("java")).filter(is_supported).flat_map(entries).collect();
         built(&format!("classes-{}", self.name), &sources, |folder| {
-            run(self.tool("javac").args(["-g", "-nowarn", "-encoding", "UTF-8", "-d"]).arg(folder).args(&sources)).ok();
+            run(self
+                .tool("javac")
+                .args(["-g", "-nowarn", "-XDignore.symbol.file", "-encoding", "UTF-8", "-d"])
+                .arg(folder)
+                .args(&sources))
+            .ok();
         })
     }
 

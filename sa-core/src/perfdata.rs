@@ -56,8 +56,17 @@ impl Counters {
         ensure(buffer.starts_with(&MAGIC), Addr::NULL, "PerfData buffer")?;
         let mut entry = Addr(buffer.u32(FIRST_ENTRY)?.into());
         // The JDK's tools show the format's version as two counters.
-        let version = |name: &str, at: Addr| Ok(Counter { name: format!("sun.perfdata.{name}Version"), value: CounterValue::Number(buffer.u8(at)?.into()), unit: None, is_constant: true });
-        let mut counters = [version("major", MAJOR_VERSION), version("minor", MAJOR_VERSION + 1)].into_iter().collect::<Read<Vec<_>>>()?;
+        let version = |name: &str, at: Addr| {
+            Ok(Counter {
+                name: format!("sun.perfdata.{name}Version"),
+                value: CounterValue::Number(buffer.u8(at)?.into()),
+                unit: None,
+                is_constant: true,
+            })
+        };
+        let mut counters = [version("major", MAJOR_VERSION), version("minor", MAJOR_VERSION + 1)]
+            .into_iter()
+            .collect::<Read<Vec<_>>>()?;
         for _ in 0..buffer.u32(ENTRY_COUNT)? {
             // The JVM counts an entry before it fills it in.
             let Some(bytes) = buffer

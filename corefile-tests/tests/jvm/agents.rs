@@ -67,6 +67,8 @@ fn events_are_those_that_the_agent_asked_for_on_a_process_and_on_cores() {
         assert_eq!(ours["environments"][0]["library"], Value::Null);
         assert_eq!(ours["switches"]["should_post_garbage_collection_finish"], true);
         assert_eq!(ours["switches"]["should_post_garbage_collection_start"], false);
+        let finding = crate::why::assert_finding(&jvm.rsa("why --json"), "agent-forces-interpreter", &["traced\u{1b}"]);
+        assert!(finding["evidence"].to_string().contains(&format!("MethodEntry is enabled for {path}")));
         let text = jvm.rsa("agents").ok();
         assert!(text.contains(&format!("\"traced\\u001b\" by MethodEntry for {path}")), "{text}");
         let text = rsa("agents", jvm.rsa_core("--threads-only")).out;

@@ -99,6 +99,7 @@ fn scrambled_heaps_are_survived() {
             "inspect --path-to-root CORE Objects.ByLocal",
             "jcmd CORE VM.class_hierarchy -i",
             "jcmd CORE Compiler.codelist",
+            "dumpclass CORE 'java.util.*' -o classes",
         ];
         assert_survives(&jvm.rsa_core(""), &lines);
     });

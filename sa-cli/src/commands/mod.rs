@@ -2,6 +2,7 @@
 
 mod agents;
 mod attach;
+mod documents;
 mod dumpclass;
 mod gcore;
 mod inspect;
@@ -49,6 +50,8 @@ enum Command {
     Inspect(inspect::Inspect),
     Dumpclass(dumpclass::Dumpclass),
     Jdwp(jdwp::Jdwp),
+    Completions(documents::Completions),
+    Manpages(documents::Manpages),
 }
 
 impl Cli {
@@ -68,6 +71,8 @@ impl Cli {
             Command::Dumpclass(command) => command.run(),
             Command::Agents(command) => command.run(),
             Command::Gcore(command) => command.run(),
+            Command::Completions(command) => command.run(),
+            Command::Manpages(command) => command.run(),
         }
     }
 }

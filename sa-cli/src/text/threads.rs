@@ -50,8 +50,11 @@ pub fn dump(out: &mut Out, dump: &ThreadDump, style: Style) -> Result<()> {
         None => {}
     }
     for (index, cycle) in dump.deadlocks.iter().enumerate() {
- if index == 0 || !style.spaced_deadlocks { writeln!(out)?; }
- deadlock(out, cycle, style)?; }
+        if index == 0 || !style.spaced_deadlocks {
+            writeln!(out)?;
+        }
+        deadlock(out, cycle, style)?;
+    }
     match dump.deadlocks.len() {
         0 => Ok(()),
         1 => writeln!(out, "{}Found 1 deadlock.\n", if style.spaced_deadlocks { "" } else { "\n" }),

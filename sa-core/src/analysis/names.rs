@@ -4,6 +4,8 @@ use crate::Error;
 
 const SUGGESTIONS: usize = 5;
 const MIN_SIMILARITY: f64 = 0.5;
+/// Comparing takes the product of two lengths.
+const MAX_COMPARED_BYTES: usize = 512;
 
 /// The error for a `kind` of thing, such as a class, that is not among `known`.
 pub fn unknown(kind: &str, name: &str, known: impl Iterator<Item = impl AsRef<str>>) -> Error {
@@ -15,6 +17,7 @@ pub fn unknown(kind: &str, name: &str, known: impl Iterator<Item = impl AsRef<st
             .max(0.9 * strsim::normalized_damerau_levenshtein(&last_part(&wanted), &last_part(candidate)))
     };
     let mut scored: Vec<(f64, String)> = known
+        .filter(|candidate| candidate.as_ref().len().max(name.len()) <= MAX_COMPARED_BYTES)
         .map(|candidate| (similarity(&candidate.as_ref().to_lowercase()), candidate.as_ref().to_owned()))
         .filter(|(score, _)| *score >= MIN_SIMILARITY)
         .collect();

@@ -71,11 +71,7 @@ impl ClassFile {
         let Report { content: copied, mut damage, notes } =
             jvm.capture(options, Need::Threads, |vm| Ok(Copied::read(vm, &layout, &opcodes, &wanted)))?;
         if !copied.has_match && damage.is_empty() {
-            let help = match wanted.nearest(copied.other_names.iter().map(|name| &**name)) {
-                nearest if nearest.is_empty() => "give the name with its package, or use * for any characters".into(),
-                nearest => format!("the nearest names are {}", nearest.join(", ")),
-            };
-            return Err(Error::Refused(format!("no loaded class matches {pattern}\nhelp: {help}")));
+            return Err(crate::analysis::names::unknown("class", pattern, copied.other_names.iter()));
         }
         let mut files = Vec::new();
         for (mut file, mut model) in copied.classes {

@@ -86,7 +86,14 @@ fn threads_only(vm: &Snapshot, process: &Process, mappings: &[Mapping]) -> Resul
     ThreadDump::read(vm, jvm.identity()?, request)?;
     why::touch(vm);
     // These are read only for the pages that they touch, and a JVM may lack any of them.
-    let _ = (FlagSettings::read(jvm, true), jvm.arguments(), jvm.flag_file_arguments(), jvm.command(), jvm.counters(), vm.system_properties());
+    let _ = (
+        FlagSettings::read(jvm, true),
+        jvm.arguments(),
+        jvm.flag_file_arguments(),
+        jvm.command(),
+        jvm.counters(),
+        vm.system_properties(),
+    );
 
     let mut ranges = process.recorded();
     for thread in java_threads {

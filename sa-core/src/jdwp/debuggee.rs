@@ -7,7 +7,7 @@ use super::threads::Threads;
 use super::values::ReplacedObjects;
 use crate::heap::Heap;
 use crate::layout::debugger::Debugger;
-use crate::memory::{Addr, Read};
+use crate::memory::Addr;
 use crate::stack::Stacks;
 use crate::vm::Snapshot;
 use crate::{Error, Result};
@@ -32,7 +32,7 @@ pub struct Debuggee<'s> {
     pub(super) tags: RefCell<FxHashMap<Addr, u8>>,
     pub(super) instance_counts: OnceCell<FxHashMap<Addr, u64>>,
     pub(super) last_event_request: Cell<i32>,
-    heap: OnceCell<Read<Heap<'s>>>,
+    heap: OnceCell<Option<Heap<'s>>>,
 }
 
 impl<'s> Debuggee<'s> {
@@ -67,7 +67,7 @@ impl<'s> Debuggee<'s> {
 
     pub(super) fn heap(&self) -> Answer<&Heap<'s>> {
         require(self.has_heap(), Code::NotImplemented)?;
-        Ok(self.heap.get_or_init(|| Heap::new(self.vm)).as_ref().map_err(|fault| *fault)?)
+        self.heap.get_or_init(|| Heap::new(self.vm).ok()).as_ref().ok_or(Code::Internal)
     }
 
     /// The packet that answers `command`.

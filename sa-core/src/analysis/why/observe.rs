@@ -1,6 +1,7 @@
 //! Gathers all that a diagnosis rests on.
 
 use crate::Result;
+use crate::analysis::agents::{Agents, InterpretedThread};
 use crate::analysis::heap_summary::HeapSummary;
 use crate::analysis::threads::{Request, ThreadDump};
 use crate::memory::{Addr, MemoryExt};
@@ -34,6 +35,7 @@ pub(super) struct VmState {
     /// How many carriers the scheduler of the mounted virtual threads aims at.
     pub parallelism: Option<i64>,
     pub heap: Option<HeapSummary>,
+    pub interpreted: Vec<InterpretedThread>,
 }
 
 /// What happened between the two looks at a process.
@@ -82,6 +84,7 @@ impl VmState {
                 .iter()
                 .find_map(|thread| thread.mounted().ok()??.0.reference("scheduler").ok()??.integer("parallelism").ok()),
             heap: HeapSummary::read(vm).ok(),
+            interpreted: Agents::read(vm).interpreted_threads,
         }
     }
 }

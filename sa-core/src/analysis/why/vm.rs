@@ -4,9 +4,35 @@ use super::observe::Observation;
 use super::{Finding, Kind, some_names, whereabouts};
 use crate::analysis::threads::{Place, Thread};
 use crate::vm::{Collection, Jvm, Safepoint};
+use std::collections::BTreeSet;
 
 pub(super) fn findings(jvm: &Jvm, seen: &Observation) -> Vec<Finding> {
-    crash(jvm, seen).or_else(|| safepoint(jvm, seen)).into_iter().collect()
+    crash(jvm, seen).or_else(|| safepoint(jvm, seen)).into_iter().chain(interpreter_only(seen)).collect()
+}
+
+fn interpreter_only(seen: &Observation) -> Option<Finding> {
+    let held = Some(&seen.last.state.interpreted).filter(|held| !held.is_empty())?;
+    let summary = format!(
+        "A JVMTI agent keeps {} in the interpreter, which is many times slower than compiled code",
+        some_names(held.iter().map(|thread| &thread.name))
+    );
+    let causes: BTreeSet<String> = held
+        .iter()
+        .filter(|thread| !thread.events.is_empty())
+        .map(|thread| {
+            format!(
+                "{} is enabled for {}.",
+                thread.events.join(", "),
+                if thread.libraries.is_empty() { "an agent".into() } else { thread.libraries.join(", ") }
+            )
+        })
+        .collect();
+    let finding = Finding::new(
+        Kind::AgentForcesInterpreter,
+        summary,
+        "rsa agents TARGET; detach the debugger, or turn the agent's tracing off",
+    );
+    Some(Finding { threads: held.iter().map(|thread| thread.name.clone()).collect(), ..finding }.with_evidence(causes))
 }
 
 /// The name of a signal, such as `SIGSEGV`.
