@@ -67,7 +67,7 @@ impl<'s> Debuggee<'s> {
 
     pub(super) fn heap(&self) -> Answer<&Heap<'s>> {
         require(self.has_heap(), Code::NotImplemented)?;
-        self.heap.get_or_init(|| Heap::new(self.vm).ok()).as_ref().ok_or(Code::Internal)
+        Ok(self.heap.get_or_init(|| Heap::new(self.vm).ok()).as_ref().ok_or(Code::Internal)?)
     }
 
     /// The packet that answers `command`.
