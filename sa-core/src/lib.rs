@@ -1,8 +1,25 @@
-//! x
+//! Reads a HotSpot JVM of JDK 8 to 25, or its core file, from outside.
+//!
+//! Open a [`target::Target`] and then a [`vm::Jvm`]. Each report in [`analysis`] stops the JVM, copies out plain data
+//! and lets it go. For a report of your own, [`vm::Jvm::capture`] lends a [`vm::Snapshot`] with typed handles.
+//!
+//! ```no_run
+//! use sa_core::analysis::histogram::Histogram;
+//! use sa_core::{reach::Selection, target::Target, vm::Jvm};
+//!
+//! let jvm = Jvm::open(Target::process(4242)?)?;
+//! let report = Histogram::capture(&jvm, &Default::default(), Selection::Live)?;
+//! println!("{} bytes are reachable, with {} gaps", report.content.total.bytes, report.damage.len());
+//! # Ok::<(), sa_core::Error>(())
+//! ```
+//!
+//! What could not be read is listed in [`vm::Report::damage`], and the rest is still returned. The programs in
+//! `examples/` list threads and walk objects.
+
 pub mod analysis;
 pub mod attach;
 pub mod classfile;
-pub mod elf;
+mod elf;
 mod error;
 pub mod gc;
 pub mod gcore;

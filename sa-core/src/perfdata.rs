@@ -7,6 +7,9 @@ use serde::Serialize;
 // Version 2 of the format, which is that of every supported JDK. All offsets are in bytes.
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
 const MAJOR_VERSION: Addr = Addr(5);
+const USED: Addr = Addr(8);
+const OVERFLOW: Addr = Addr(12);
+const TIMESTAMP: Addr = Addr(16);
 const FIRST_ENTRY: Addr = Addr(24);
 const ENTRY_COUNT: Addr = Addr(28);
 const ENTRY_NAME: u64 = 4;
@@ -55,18 +58,21 @@ impl Counters {
     pub fn parse(buffer: &[u8]) -> Read<Self> {
         ensure(buffer.starts_with(&MAGIC), Addr::NULL, "PerfData buffer")?;
         let mut entry = Addr(buffer.u32(FIRST_ENTRY)?.into());
-        // The JDK's tools show the format's version as two counters.
-        let version = |name: &str, at: Addr| {
-            Ok(Counter {
-                name: format!("sun.perfdata.{name}Version"),
-                value: CounterValue::Number(buffer.u8(at)?.into()),
-                unit: None,
-                is_constant: true,
-            })
-        };
-        let mut counters = [version("major", MAJOR_VERSION), version("minor", MAJOR_VERSION + 1)]
-            .into_iter()
-            .collect::<Read<Vec<_>>>()?;
+        // The JDK's tools show the buffer's own header as counters.
+        let header = [
+            ("majorVersion", buffer.u8(MAJOR_VERSION)?.into()),
+            ("minorVersion", buffer.u8(MAJOR_VERSION + 1)?.into()),
+            ("size", buffer.len() as i64),
+            ("used", buffer.u32(USED)?.into()),
+            ("overflow", buffer.u32(OVERFLOW)?.into()),
+            ("timestamp", buffer.u64(TIMESTAMP)? as i64),
+        ];
+        let mut counters = Vec::from(header.map(|(name, value)| Counter {
+            name: format!("sun.perfdata.{name}"),
+            value: CounterValue::Number(value),
+            unit: None,
+            is_constant: false,
+        }));
         for _ in 0..buffer.u32(ENTRY_COUNT)? {
             // The JVM counts an entry before it fills it in.
             let Some(bytes) = buffer
@@ -164,7 +170,7 @@ mod tests {
             for (index, byte) in edits.into_iter().take(4) {
                 *index.get_mut(&mut buffer) = byte;
             }
-            prop_assert!(Counters::parse(&buffer).map_or(0, |read| read.counters.len()) <= 5);
+            prop_assert!(Counters::parse(&buffer).map_or(0, |read| read.counters.len()) <= 9);
         }
     }
 }

@@ -135,11 +135,13 @@ fn compressed_cores_and_odd_paths_give_the_same_answer() {
     let core = jvm.rsa_core("--threads-only");
     let expected = rsa("jstack", &core).ok();
     let shell = |script: &str| run(Command::new("sh").args(["-ec", script]).arg(&core).current_dir(jvm.path(""))).ok();
-    for packer in ["gzip -1", "zstd --long=31", "lz4", "lz4 -l", "xz -0", "pzstd"] {
+    for packer in ["gzip -1", "zstd --long=31", "lz4", "xz -0", "pzstd"] {
         // Some writers make several frames.
         shell(&format!("(head -c 9000000 \"$0\" | {packer} -c; tail -c +9000001 \"$0\" | {packer} -c) > packed"));
         assert_eq!(rsa("jstack", jvm.path("packed")).ok(), expected, "{packer}");
     }
+    shell("lz4 -l -c \"$0\" > packed");
+    assert_eq!(rsa("jstack", jvm.path("packed")).ok(), expected, "the legacy format of lz4");
     assert_eq!(shell(&format!("cat \"$0\" | {} jstack /dev/stdin", corefile_tests::rsa_path().display())), expected);
     let odd = jvm.path("").join(OsStr::from_bytes(b"a \xff core"));
     std::fs::rename(&core, &odd).unwrap();

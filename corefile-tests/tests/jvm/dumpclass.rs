@@ -178,8 +178,8 @@ fn a_redefined_class_has_its_new_code_without_the_debuggers_breakpoints() {
 fn mistakes_get_a_next_step_and_cost_no_file() {
     let jvm = Jdk::newest().launch("Idle").start();
     let folder = jvm.path("classes");
-    dumpclass("", &folder, jvm.pid(), "java.util.HashMpa").fails_with(&["no loaded class", "are java.util.HashMap"]);
-    dumpclass("", &folder, jvm.pid(), "hashmap").fails_with(&["are java.util.HashMap"]);
+    dumpclass("", &folder, jvm.pid(), "java.util.HashMpa").fails_with(&["no class", "mean java.util.HashMap"]);
+    dumpclass("", &folder, jvm.pid(), "hashmap").fails_with(&["mean java.util.HashMap"]);
     assert!(!folder.exists());
     jvm.rsa("dumpclass").exits(2);
     assert!(dumpclass("", &folder, jvm.pid(), "java.util.HashMap").ok().contains("java/util/HashMap.class"));

@@ -16,12 +16,12 @@ mod stack_map;
 
 pub use folder::Folder;
 
+use crate::Result;
 use crate::layout::class_file::ClassFiles;
 use crate::memory::{Addr, MemoryExt, Read};
 use crate::vm::bytecode::Opcodes;
 use crate::vm::code::CodeCache;
 use crate::vm::{Class, Damage, Jvm, LoaderData, Need, Options, Report, Snapshot};
-use crate::{Error, Result};
 use hierarchy::Hierarchy;
 use model::Model;
 use pattern::Pattern;

@@ -35,7 +35,7 @@ pub struct Runtime {
     pub arguments: (Addr, Addr),
     pub flag_file_arguments: (Addr, Addr),
     pub counters_start: Addr,
-    pub counters_top: Addr,
+    pub counters_end: Addr,
     /// The variable that holds the thread that is reporting a crash.
     pub crashed_thread: Option<Addr>,
     /// The variable that holds the one page that all threads poll, before each had its own pointer.
@@ -55,7 +55,7 @@ impl Runtime {
                 probe.address("Arguments::_num_jvm_flags")?,
             ),
             counters_start: probe.address("PerfMemory::_start")?,
-            counters_top: probe.address("PerfMemory::_top")?,
+            counters_end: probe.address("PerfMemory::_end")?,
             global_polling_page: probe.address("os::_polling_page").ok().filter(|_| probe.release < 10),
             crashed_thread: probe.address("VMError::_thread").ok(),
         })

@@ -164,6 +164,7 @@ impl Jvm {
             let (was_interrupted, ran_out) =
                 snapshot.pause().map_or((false, false), |pause| (pause.was_interrupted(), pause.is_released()));
             drop(snapshot);
+            let mut is_answer = true;
             match &outcome {
                 Ok(_) if damage.is_empty() => is_last = true,
                 _ if !process.is_alive() => return Err(Error::Exited(process.pid())),
@@ -173,14 +174,13 @@ impl Jvm {
                 Ok(_) => is_last |= damage == earlier_damage || is_still(process),
                 Err(Error::Fault(fault @ (Fault::Unreadable(_) | Fault::Invalid(..)))) if !is_last => {
                     damage.push(Damage { description: fault.to_string() });
+                    // The last attempt goes on despite gaps, and so may still give an answer.
                     is_last = damage == earlier_damage || is_still(process);
-                    (earlier_damage, attempts) = (damage, attempts + 1);
-                    std::thread::sleep(started.elapsed().max(MIN_REST));
-                    continue;
+                    is_answer = false;
                 }
                 Err(_) => is_last = true,
             }
-            if is_last {
+            if is_last && is_answer {
                 return outcome.map(|content| Report { content, damage, notes }).map_err(|error| self.explain(error));
             }
             (earlier_damage, attempts) = (damage, attempts + 1);

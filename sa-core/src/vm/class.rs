@@ -4,8 +4,8 @@ use crate::memory::{Addr, Fault, MemoryExt, Read, chain, ensure};
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
-/// The end of a hidden class's symbol: `+0x` and 16 digits.
-const HIDDEN_SUFFIX_BYTES: usize = 19;
+/// A hidden class's name ends in an address, which is shorter if the class comes from the archive.
+const MIN_HIDDEN_DIGITS: usize = 8;
 const ACC_INTERFACE: u16 = 0x200;
 /// Deeper than any real hierarchy, since the JVM links superclasses by recursion.
 const MAX_SUPERCLASSES: usize = 10_000;
@@ -164,9 +164,11 @@ impl<'s> Class<'s> {
         }
         let shape = self.shape()?;
         let mut name = self.vm.symbol(self.pointer(self.layout().name)?)?.replace('/', ".");
-        let suffix = name.trim_end_matches(';').len().saturating_sub(HIDDEN_SUFFIX_BYTES);
-        if name.get(suffix..).is_some_and(|suffix| suffix.starts_with("+0x")) {
-            name.replace_range(suffix..=suffix, "/");
+        if let Some((stem, digits)) = name.trim_end_matches(';').rsplit_once("+0x")
+            && digits.len() >= MIN_HIDDEN_DIGITS
+            && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+        {
+            name.replace_range(stem.len()..=stem.len(), "/");
         }
         if let (Some(anonymous), Shape::Instance { .. }) = (self.layout().anonymous, shape)
             && self.vm.memory.u16(self.address + anonymous.flags)? & anonymous.mask != 0
@@ -326,16 +328,6 @@ impl<'s> Class<'s> {
     /// The name of the source file.
     pub fn source_file(self) -> Read<Option<String>> {
         self.optional_name(self.layout().class_file.source_file)
-    }
-
-    /// The name of the source file of the version of this class that has the pool `constants`.
-    pub(crate) fn source_file_in(self, constants: Addr) -> Read<Option<String>> {
-        let layout = &self.layout().class_file;
-        if !layout.is_in_constant_pool {
-            return self.source_file();
-        }
-        let index = self.vm.memory.u16(constants + layout.source_file)?;
-        (index != 0).then(|| self.vm.symbol(self.vm.pool_symbol(constants, index.into())?)).transpose()
     }
 
     /// The signature with type parameters.

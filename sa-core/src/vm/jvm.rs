@@ -159,7 +159,7 @@ impl Jvm {
             .ptr(runtime.counters_start)?
             .non_null()
             .ok_or(Fault::Missing("performance counters, since it runs with -XX:-UsePerfData"))?;
-        Counters::parse(&memory.bytes(start, (memory.ptr(runtime.counters_top)? - start).min(perfdata::MAX_BYTES))?)
+        Counters::parse(&memory.bytes(start, (memory.ptr(runtime.counters_end)? - start).min(perfdata::MAX_BYTES))?)
     }
 
     /// The full symbol table of libjvm, which distributions may strip and no core holds.

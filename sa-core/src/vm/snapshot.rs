@@ -165,6 +165,7 @@ impl<'j> Snapshot<'j> {
 
     /// Fails if there are gaps and a better instant will be tried, so that costly work is not done in vain.
     pub(crate) fn give_up_if_damaged(&self) -> Read<()> {
+        self.check_held()?;
         if self.may_be_repeated && self.has_damage() { Err(Fault::Invalid(Addr::NULL, "instant")) } else { Ok(()) }
     }
 

@@ -25,7 +25,7 @@ impl JavaPlace {
             class: class.name()?,
             method: method.name()?,
             module,
-            file: class.source_file_in(method.constants()?)?,
+            file: class.source_file()?,
             line: if native { None } else { method.line_of(bci)? },
             bci,
             native,
@@ -40,6 +40,8 @@ impl JavaPlace {
         );
         place.text = match (&place.file, place.line) {
             _ if native => text + "Native Method)",
+            // The JVM names no file for a method whose class has been redefined since it was called.
+            _ if method.constants()? != class.constants()? => text + "Unknown Source)",
             (Some(file), Some(line)) => format!("{text}{file}:{line})"),
             (Some(file), None) => format!("{text}{file})"),
             (None, _) => text + "Unknown Source)",
