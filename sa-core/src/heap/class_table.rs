@@ -95,7 +95,7 @@ impl ClassTable {
             }
             table.addresses.push(class.address);
             entries.push(Slot {
-                word: objects.class_words.narrow(class.address),
+                word: table.word_of(class.address),
                 base: bytes + objects.alignment as u32 - 1,
                 number_and_scale: number << 8 | scale,
             });
@@ -104,7 +104,7 @@ impl ClassTable {
         let slot_count = (2 * entries.len()).max((16 * entries.len()).min(1 << 16)).max(2).next_power_of_two();
         (table.slots, table.hash_shift) = (vec![EMPTY; slot_count], 64 - slot_count.trailing_zeros());
         for entry in entries {
-            let index = table.index_of(entry.word);
+            let index = table.ruler().index_of(entry.word);
             table.slots[index] = entry;
         }
         Ok(table)
@@ -114,43 +114,28 @@ impl ClassTable {
         self.archives.iter().any(|archive| archive.contains(&class))
     }
 
-    /// The slot that has `word`, or the empty one where it would go.
+    /// What a loop over many objects needs, as a copy that can stay in registers.
     #[inline(always)]
-    fn index_of(&self, word: u64) -> usize {
-        let mut index = (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.hash_shift) as usize;
-        while self.slots[index].word != word && self.slots[index].word != EMPTY.word {
-            std::hint::cold_path();
-            index = (index + 1) & (self.slots.len() - 1);
+    pub fn ruler(&self) -> Ruler<'_> {
+        let objects = &self.objects;
+        Ruler {
+            slots: &self.slots,
+            hash_shift: self.hash_shift,
+            class_at: objects.class_offset as usize & 8,
+            class_bits: objects.class_mask << objects.class_shift,
+            length_at: (objects.array_length as usize).min(16),
+            size_bits: objects.alignment.wrapping_neg(),
         }
-        index
     }
 
     pub fn number_of(&self, class: Addr) -> Option<u32> {
-        let slot = self.slots[self.index_of(self.objects.class_words.narrow(class))];
+        let slot = self.slots[self.ruler().index_of(self.word_of(class))];
         (slot.word != EMPTY.word).then_some(slot.number_and_scale >> 8)
     }
 
-    #[inline(always)]
-    fn class_word(&self, header: &[u8; HEADER_BYTES]) -> u64 {
-        let at = self.objects.class_offset as usize & 8;
-        self.objects.class_word(u64::from_le_bytes(header[at..at + 8].try_into().unwrap_or_default()))
-    }
-
-    /// The word where an array has its length. In an instance it means nothing, and is multiplied by zero.
-    #[inline(always)]
-    pub fn length(&self, header: &[u8; HEADER_BYTES]) -> u64 {
-        let at = (self.objects.array_length as usize).min(16);
-        u32::from_le_bytes(header[at..at + 4].try_into().unwrap_or_default()).into()
-    }
-
-    /// The class and the size of an ordinary object, without a branch on its kind.
-    #[inline(always)]
-    pub fn measure_quickly(&self, header: &[u8; HEADER_BYTES]) -> Option<(u32, u64)> {
-        let slot = self.slots[self.index_of(self.class_word(header))];
-        let scale = slot.number_and_scale & 0xff;
-        let size =
-            (u64::from(slot.base) + self.length(header) * u64::from(scale)) & self.objects.alignment.wrapping_neg();
-        (scale != SIZED_BY_FIELD).then_some((slot.number_and_scale >> 8, size))
+    /// The bits that name `class`, where they stand in a header.
+    fn word_of(&self, class: Addr) -> u64 {
+        self.objects.class_words.narrow(class) << self.objects.class_shift
     }
 
     /// The header at `at`. One that ends with the mapped memory is padded with zeros.
@@ -161,21 +146,21 @@ impl ClassTable {
         })
     }
 
-    /// As [`Self::measure_quickly`], for any bytes at all.
+    /// As [`Ruler::measure`], for any bytes at all.
     pub fn measure(&self, at: Addr, memory: &(impl Memory + ?Sized)) -> Read<Measured> {
-        let header = self.header(at, memory)?;
-        if let Some((class, size)) = self.measure_quickly(&header) {
+        let (header, ruler) = (self.header(at, memory)?, self.ruler());
+        if let Some((class, size)) = ruler.measure(&header) {
             return Ok(Measured::Object { class, size });
         }
-        let (word, objects) = (self.class_word(&header), &self.objects);
-        let slot = self.slots[self.index_of(word)];
+        let (word, objects) = (ruler.class_word(&header), &self.objects);
+        let slot = self.slots[ruler.index_of(word)];
         if slot.word == EMPTY.word {
-            let class = objects.class_words.widen(word);
+            let class = objects.class_words.widen(objects.class_word(word));
             let shape = (word != 0 && self.is_archived(class))
                 .then(|| Shape::decode(memory.i32(class + self.layout_helper).ok()?))
                 .flatten();
             let size = shape.map(size_terms).map(|(bytes, scale)| {
-                (u64::from(bytes) + self.length(&header) * u64::from(scale)).next_multiple_of(objects.alignment)
+                (u64::from(bytes) + ruler.length(&header) * u64::from(scale)).next_multiple_of(objects.alignment)
             });
             return Ok(size.map_or(Measured::Invalid, |size| Measured::Dormant { size }));
         }
@@ -187,6 +172,50 @@ impl ClassTable {
             _ => (8 * u64::from(memory.u32(at + objects.mirror_words)?)).next_multiple_of(objects.alignment),
         };
         Ok(if size >= fields_bytes { Measured::Object { class, size } } else { Measured::Invalid })
+    }
+}
+
+/// Measures ordinary objects.
+#[derive(Clone, Copy)]
+pub(crate) struct Ruler<'t> {
+    slots: &'t [Slot],
+    hash_shift: u32,
+    class_at: usize,
+    class_bits: u64,
+    length_at: usize,
+    size_bits: u64,
+}
+
+impl Ruler<'_> {
+    /// The slot that has `word`, or the empty one where it would go.
+    #[inline(always)]
+    fn index_of(self, word: u64) -> usize {
+        let mut index = (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.hash_shift) as usize;
+        while self.slots[index].word != word && self.slots[index].word != EMPTY.word {
+            std::hint::cold_path();
+            index = (index + 1) & (self.slots.len() - 1);
+        }
+        index
+    }
+
+    #[inline(always)]
+    fn class_word(self, header: &[u8; HEADER_BYTES]) -> u64 {
+        u64::from_le_bytes(header[self.class_at..][..8].try_into().unwrap_or_default()) & self.class_bits
+    }
+
+    /// The word where an array has its length. In an instance it means nothing, and is multiplied by zero.
+    #[inline(always)]
+    pub fn length(self, header: &[u8; HEADER_BYTES]) -> u64 {
+        u32::from_le_bytes(header[self.length_at..][..4].try_into().unwrap_or_default()).into()
+    }
+
+    /// The class and the size, without a branch on the kind of object.
+    #[inline(always)]
+    pub fn measure(self, header: &[u8; HEADER_BYTES]) -> Option<(u32, u64)> {
+        let slot = self.slots[self.index_of(self.class_word(header))];
+        let scale = slot.number_and_scale & 0xff;
+        let size = (u64::from(slot.base) + self.length(header) * u64::from(scale)) & self.size_bits;
+        (scale != SIZED_BY_FIELD).then_some((slot.number_and_scale >> 8, size))
     }
 }
 

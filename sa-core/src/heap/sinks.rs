@@ -44,12 +44,14 @@ impl std::iter::Sum for Tally {
 }
 
 /// A tally for each class and generation.
-pub(crate) struct Counts(Vec<[[u64; 2]; 3]>);
+///
+/// The count and the bytes lie apart. Side by side they would be added as one vector, which waits longer for the last store.
+pub(crate) struct Counts(Vec<[[u64; 4]; 2]>);
 
 impl Counts {
     pub fn new(class_count: usize) -> Self {
         // Plain zeros get fresh pages from the kernel, so classes without instances cost no memory.
-        Self(vec![[[0; 2]; 3]; class_count])
+        Self(vec![[[0; 4]; 2]; class_count])
     }
 
     /// The tallies of one class over all workers, youngest first.
@@ -57,7 +59,7 @@ impl Counts {
         std::array::from_fn(|generation| {
             workers
                 .clone()
-                .map(|counts| counts.0[class][generation])
+                .map(|counts| counts.0[class].map(|figures| figures[generation]))
                 .map(|[instances, bytes]| Tally { instances, bytes })
                 .sum()
         })
@@ -65,8 +67,10 @@ impl Counts {
 
     #[inline(always)]
     fn change(&mut self, object: Found, instances: u64, bytes: u64) {
-        let tally = &mut self.0[object.class as usize][object.generation as usize];
-        *tally = [tally[0].wrapping_add(instances), tally[1].wrapping_add(bytes)];
+        for (figures, change) in self.0[object.class as usize].iter_mut().zip([instances, bytes]) {
+            let figure = &mut figures[object.generation as usize];
+            *figure = figure.wrapping_add(change);
+        }
     }
 }
 

@@ -40,8 +40,9 @@ struct Lane<'h> {
 struct Cursor<'w> {
     /// The window from the current object on, cut where the stretch ends.
     bytes: &'w [u8],
-    at: Addr,
-    limit: Addr,
+    start: Addr,
+    /// How far an object may reach from `start`.
+    room: u64,
     generation: Generation,
     min_bytes: u64,
 }
@@ -197,39 +198,39 @@ impl<'h, S: Sink> Walker<'h, S> {
     #[inline(never)]
     fn lockstep<const N: usize, const MAY_BE_FREE: bool>(&mut self, lanes: &mut [Lane]) -> usize {
         let (classes, free_list) = (&self.heap.classes, self.heap.plan.free_list);
-        let mut cursors: [Cursor; N] = std::array::from_fn(|index| {
+        let cursors: [Cursor; N] = std::array::from_fn(|index| {
             let Lane { stretch, outcome, window, .. } = &lanes[index];
             let bytes = window.tail(outcome.next);
             let bytes =
                 &bytes[..bytes.len().min(stretch.end.0.saturating_sub(outcome.next.0) as usize + HEADER_BYTES - 1)];
             Cursor {
+                start: outcome.next,
                 bytes,
-                at: outcome.next,
-                limit: stretch.limit,
+                room: stretch.limit.0.saturating_sub(outcome.next.0),
                 generation: stretch.generation,
                 min_bytes: min_block_bytes(stretch.kind, &classes.objects),
             }
         });
-        let stalled = 'walk: loop {
-            for (index, cursor) in cursors.iter_mut().enumerate() {
-                let Some(header) = cursor.bytes.first_chunk() else { break 'walk index };
-                if MAY_BE_FREE && free_list.is_some_and(|list| list.chunk_bytes(header, &classes.objects).is_some()) {
-                    break 'walk index;
-                }
-                let Some((class, size)) = classes.measure_quickly(header) else { break 'walk index };
-                let step = if MAY_BE_FREE { size.max(cursor.min_bytes) } else { size };
-                // The window ends at the limit, so an object that fits into the window fits into the stretch.
-                match cursor.bytes.get(step as usize..) {
-                    Some(rest) => cursor.bytes = rest,
-                    None if step <= cursor.limit - cursor.at => cursor.bytes = &[],
-                    None => break 'walk index,
-                }
-                self.sink.add(Found { address: cursor.at, class, size, generation: cursor.generation });
-                cursor.at += step;
+        let (ruler, mut offsets) = (classes.ruler(), [0u64; N]);
+        let mut advance = |index: usize| {
+            let (cursor, offset) = (&cursors[index], offsets[index]);
+            let header = cursor.bytes.get(offset as usize..)?.first_chunk()?;
+            if MAY_BE_FREE && free_list.is_some_and(|list| list.chunk_bytes(header, &classes.objects).is_some()) {
+                return None;
+            }
+            let (class, size) = ruler.measure(header)?;
+            let next = offset + if MAY_BE_FREE { size.max(cursor.min_bytes) } else { size };
+            (next <= cursor.room).then(|| {
+                self.sink.add(Found { address: cursor.start + offset, class, size, generation: cursor.generation });
+                offsets[index] = next;
+            })
+        };
+        let stalled = loop {
+            if let Some(index) = (0..N).find(|&index| advance(index).is_none()) {
+                break index;
             }
         };
-        let positions = cursors.map(|cursor| cursor.at);
-        lanes.iter_mut().zip(positions).for_each(|(lane, at)| lane.outcome.next = at);
+        lanes.iter_mut().zip(offsets).for_each(|(lane, offset)| lane.outcome.next += offset);
         stalled
     }
 
@@ -305,7 +306,7 @@ impl<'h, S: Sink> Walker<'h, S> {
             let in_view =
                 lane.window.view(at, 8, stretch.limit)?.first_chunk().filter(|_| self.heap.plan.compaction.is_none());
             let object = match in_view
-                .and_then(|header| self.heap.classes.measure_quickly(header))
+                .and_then(|header| self.heap.classes.ruler().measure(header))
                 .filter(|(_, size)| *size <= stretch.limit - at)
             {
                 Some(object) => Some(object),

@@ -82,8 +82,10 @@ pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found]
         (0..set.word_count()).step_by(JOB_WORDS).map(|start| Job::Objects(start..start + JOB_WORDS)).collect();
     for &array in large {
         let Plan::Array { element, .. } = plans.by_class[array.class as usize] else { continue };
-        let (whole, file_bytes) =
-            (shared.classes.length(&shared.classes.header(array.address, &vm.memory)?), basic_type(element).1 as u64);
+        let (whole, file_bytes) = (
+            shared.classes.ruler().length(&shared.classes.header(array.address, &vm.memory)?),
+            basic_type(element).1 as u64,
+        );
         // A record's length has 32 bits.
         let length = whole.min((u64::from(u32::MAX) - array_header_bytes(element) as u64) / file_bytes);
         if length < whole {
@@ -181,7 +183,7 @@ impl Encoder<'_> {
         let classes = &self.heap.classes;
         let in_view = window.view(address, (HEADER_BYTES as u64).min(limit - address), limit)?.first_chunk().copied();
         let header = in_view.map_or_else(|| classes.header(address, &self.cache), Ok)?;
-        let (class, size) = match classes.measure_quickly(&header) {
+        let (class, size) = match classes.ruler().measure(&header) {
             Some(measured) => measured,
             None if self.plans.class_ids.contains(&address) => return Ok(()),
             None => match classes.measure(address, &self.cache)? {
@@ -208,7 +210,7 @@ impl Encoder<'_> {
                 Ok(())
             }
             Plan::Array { id, header: start, element } if size <= LARGE_BYTES => {
-                let length = classes.length(&header);
+                let length = classes.ruler().length(&header);
                 array_header(address, id, element, length, block);
                 let elements = window
                     .view(address, size, limit)?

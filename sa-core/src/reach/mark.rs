@@ -270,7 +270,7 @@ impl Visit<'_, '_> {
                         .is_none()
             };
             let measured =
-                match bytes.first_chunk().filter(is_plain).and_then(|header| heap.classes.measure_quickly(header)) {
+                match bytes.first_chunk().filter(is_plain).and_then(|header| heap.classes.ruler().measure(header)) {
                     Some(measured) if measured.1 <= bytes.len() as u64 => Ok(Some(measured)),
                     _ => self.measure_carefully(address, cache),
                 };

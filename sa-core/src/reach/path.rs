@@ -91,7 +91,7 @@ impl<'s> Heap<'s> {
         let bytes = view.view(address, 8, space.used.end)?;
         let measured = bytes
             .first_chunk()
-            .and_then(|header| self.shared.classes.measure_quickly(header))
+            .and_then(|header| self.shared.classes.ruler().measure(header))
             .map(|(class, size)| Ok(Measured::Object { class, size }));
         let Measured::Object { class, size } =
             measured.unwrap_or_else(|| self.shared.classes.measure(address, memory))?

@@ -155,7 +155,7 @@ impl<'h> Scanner<'h> {
         let (address, objects) = (object.address, &self.classes.objects);
         let slots = match scan {
             Scan::Elements(header) => {
-                let length = self.classes.length(
+                let length = self.classes.ruler().length(
                     &bytes
                         .first_chunk::<HEADER_BYTES>()
                         .map_or_else(|| self.classes.header(address, memory), |header| Ok(*header))?,
