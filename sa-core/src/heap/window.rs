@@ -14,6 +14,8 @@ pub(crate) struct Window<'m> {
 impl<'m> Window<'m> {
     pub const BYTES: u64 = 64 << 10;
     const MIN_REACH: u64 = 512;
+ /// Larger reads cost the kernel less, but several windows have to share the cache.
+ const MAX_REACH: u64 = 128 << 10;
 
     pub fn new(memory: &'m SharedMemory) -> Self {
         Self { memory, start: Addr::NULL, len: 0, borrowed: None, buffer: Vec::new(), reach: Self::BYTES }
@@ -48,6 +50,12 @@ impl<'m> Window<'m> {
         Ok(())
     }
 
+    /// Pulls a mapped view into the processor's cache in address order, as a copy would have, for reads in any order.
+    pub fn warm(&self) {
+        const LINE: usize = 64;
+        std::hint::black_box(self.borrowed.unwrap_or_default().iter().step_by(LINE).fold(0, |all, byte| all | byte));
+    }
+
     /// At least `len` bytes from `at`. A refill reads ahead, but not beyond `limit`.
     #[inline]
     pub fn view(&mut self, at: Addr, len: u64, limit: Addr) -> Read<&[u8]> {
@@ -60,7 +68,7 @@ impl<'m> Window<'m> {
     #[cold]
     fn refill(&mut self, at: Addr, len: u64, limit: Addr) -> Read<()> {
         let is_near = at - self.start < self.len as u64 + 2 * crate::memory::PAGE;
-        self.reach = if is_near { (4 * self.reach).min(Self::BYTES) } else { Self::MIN_REACH };
+        self.reach = if is_near { (4 * self.reach).min(Self::MAX_REACH) } else { Self::MIN_REACH };
         match self.load(at, self.reach.min(limit.0.saturating_sub(at.0)).max(len)) {
             // What follows the bytes that are needed may be missing.
             Err(Fault::Unreadable(missing)) if missing - at >= len => self.load(at, missing - at),
