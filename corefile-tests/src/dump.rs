@@ -80,6 +80,7 @@ pub fn as_known_to(ours: &str, theirs: &str) -> String {
 #[track_caller]
 pub fn assert_same_entries(ours: &str, theirs: &str, prefix: &str, release: u32, is_core: bool) {
     let (all_ours, all_theirs) = (entries(ours), entries(theirs));
+    let lambda = Regex::new(r"\tat ([^/(\n]*Lambda[^/(\n]*)\.[^.(]+\(").expect("a pattern");
     let mut count = 0;
     for (name, theirs) in all_theirs.iter().filter(|(name, _)| name.starts_with(prefix)) {
         let mut expected = without_times(&corrected(theirs, release), is_core);
@@ -88,11 +89,7 @@ pub fn assert_same_entries(ours: &str, theirs: &str, prefix: &str, release: u32,
             is_core,
         );
         // The JVM's own dump makes the hashes that a reader cannot.
-        for unhashed in Regex::new(r"\tat ([^/(\n]*Lambda[^/(\n]*)\.[^.(]+\(")
-            .expect("a pattern")
-            .captures_iter(&actual)
-            .filter(|_| release <= 10)
-        {
+        for unhashed in lambda.captures_iter(&actual).filter(|_| release <= 10) {
             if let Some((index, _)) = actual
                 .lines()
                 .enumerate()

@@ -21,8 +21,7 @@ pub struct Jdk {
 
 impl Jdk {
     fn at(name: &str, home: &Path) -> Option<Self> {
-        let version =
-            run(&mut Command::new(Some(home.join("bin/javac")).filter(|javac| javac.exists())?).arg("-version"));
+        let version = run(Command::new(Some(home.join("bin/javac")).filter(|javac| javac.exists())?).arg("-version"));
         let release = format!("{}{}", version.out, version.err)
             .split("javac ")
             .nth(1)?

@@ -3,6 +3,7 @@
 use crate::failure::Failure;
 use crate::progress;
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use sa_core::target::{SearchPaths, Target};
 use sa_core::vm::{Jvm, Options};
 use std::ffi::{OsStr, OsString};
@@ -25,10 +26,10 @@ pub struct TargetArgs {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub wait: Option<Duration>,
     /// For a core: a copy of the JDK that it ran
-    #[arg(long, value_name = "DIR", value_parser = folder)]
+    #[arg(long, value_name = "DIR", value_parser = folder())]
     java_home: Option<PathBuf>,
     /// For a core: a copy of the root of the machine or image that it ran in
-    #[arg(long, value_name = "DIR", value_parser = folder)]
+    #[arg(long, value_name = "DIR", value_parser = folder())]
     sysroot: Option<PathBuf>,
     /// The process, as jhsdb spells it
     #[arg(long, conflicts_with = "core")]
@@ -41,8 +42,8 @@ pub struct TargetArgs {
     exe: Option<PathBuf>,
 }
 
-fn folder(path: &str) -> Result<PathBuf, &'static str> {
-    Some(PathBuf::from(path)).filter(|path| path.is_dir()).ok_or("it is not a folder")
+fn folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| Some(path).filter(|path| path.is_dir()).ok_or("it is not a folder"))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,6 +64,10 @@ impl Place {
                 .parse()
                 .map(Self::Process)
                 .map_err(|_| Failure::refused(format!("there is no process {digits}\nhelp: `rsa jps` lists the JVMs"))),
+            // An unset variable gives this, and as a part of a name it would match every JVM.
+            None if word.to_str().is_some_and(|word| word.trim().is_empty()) => {
+                Err(Failure::Usage("the TARGET is empty".into()))
+            }
             None => Ok(Self::Core(word.into())),
         }
     }

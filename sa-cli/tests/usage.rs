@@ -46,10 +46,17 @@ fn a_wrong_command_line_has_status_2_and_no_output() {
         "jstat -gc none often",
         "inspect none a[",
         "gcore none",
+        "jcmd ./Cargo.toml GC.heap_dump -overwrite=no out",
         "dumpclass none",
     ];
     for line in lines {
         let output = rsa(line);
         assert!(output.status.code() == Some(2) && output.stdout.is_empty(), "{line}: {output:?}");
     }
+}
+
+#[test]
+fn an_empty_target_matches_no_jvm() {
+    let output = Command::new(env!("CARGO_BIN_EXE_rsa")).args(["jcmd", "", "NoSuch.command"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
 }

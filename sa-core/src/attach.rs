@@ -6,13 +6,17 @@ use crate::analysis::counters::shared_counters;
 use crate::output::Temporary;
 use crate::target::cgroup::Limits;
 use crate::target::{Process, Root};
+use crate::target::{Target, procfs};
+use crate::vm::Jvm;
 use crate::{Doing, Error, Result};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{Pid, getegid, geteuid};
 use serde::Serialize;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -94,6 +98,14 @@ pub fn request(process: &Process, operation: &str, arguments: &[&[u8]], patience
         .ok_or_else(|| silent(process, "has closed the connection without an answer"))
 }
 
+/// A plain connect would wait for ever once a JVM that is stuck has a full backlog.
+fn connect_at_once(path: &Path) -> io::Result<UnixStream> {
+    let socket = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?;
+    connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
+    let stream = UnixStream::from(socket);
+    stream.set_nonblocking(false).map(|()| stream)
+}
+
 fn silent(process: &Process, how: &str) -> Error {
     Error::Refused(format!(
         "the JVM in process {0} {how}\nhelp: `rsa jstack -F {0}` and the other commands with -F need no answer from it",
@@ -105,11 +117,15 @@ impl Reply {
     fn parse(operation: &str, first_argument: &[u8], answer: &str) -> Option<Self> {
         let (code, output) = answer.split_once('\n')?;
         let code = code.parse().ok()?;
+        // An agent's own status is the text. Where it could not be loaded at all, the text says why.
+        let has_loaded = || output.trim().trim_start_matches("return code: ") == "0";
         let is_done = match operation {
-            // An agent's own status is the text. Where it could not be loaded at all, the text says why.
-            "load" => output.trim().trim_start_matches("return code: ") == "0",
+            "load" => has_loaded(),
             "dumpheap" => output.contains("Heap dump file created"),
             "jcmd" if first_argument.starts_with(b"GC.heap_dump") => output.contains("Heap dump file created"),
+            // These print only what has gone wrong.
+            "jcmd" if first_argument.starts_with(b"VM.set_flag") => output.trim().is_empty(),
+            "jcmd" if first_argument.starts_with(b"JVMTI.agent_load") => output.trim().is_empty() || has_loaded(),
             "printflag" => output.starts_with("-XX:"),
             _ => true,
         };
@@ -169,7 +185,10 @@ impl<'p> Attacher<'p> {
         if !metadata.file_type().is_socket() || metadata.uid() != self.owner.0 {
             return Err(foreign(format!("is not a socket of the JVM's user (its owner is uid {})", metadata.uid())));
         }
-        let socket = match self.as_owner(|| UnixStream::connect(Root::path_of(&entry))) {
+        let socket = match self.as_owner(|| connect_at_once(&Root::path_of(&entry))) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                return Err(silent(self.process, "has not yet taken the earlier requests"));
+            }
             // An earlier JVM with the same id has left it.
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             socket => socket.map_err(|cause| self.process.explain(cause))?,
@@ -186,6 +205,9 @@ impl<'p> Attacher<'p> {
         let process = self.process;
         if process.status()?.is_stopped() {
             return Err(silent(process, "is stopped, so it cannot answer"));
+        }
+        if Limits::of(process).frozen {
+            return Err(silent(process, "is frozen, so it cannot answer"));
         }
         if let Some(socket) = self.try_connect()? {
             return Ok(socket);
@@ -208,6 +230,13 @@ impl<'p> Attacher<'p> {
             }
         }
         Err(silent(process, &format!("has not started to listen in {patience:?}")))
+    }
+
+    fn has_running_jvm(&self) -> bool {
+        let is_dispatcher =
+            |tid: &i32| procfs::thread_name(self.process.pid(), *tid).is_some_and(|name| name == "Signal Dispatch");
+        self.process.thread_ids().unwrap_or_default().iter().any(is_dispatcher)
+            || Jvm::open(Target::Process(self.process.clone())).is_ok()
     }
 
     /// SIGQUIT ends any process that has no handler for it.
@@ -236,7 +265,10 @@ impl<'p> Attacher<'p> {
                 process,
                 "has no handler for SIGQUIT (it is still starting, runs with -Xrs, or a library has reset the handler), so the attach handshake would kill it",
             )),
-            _ if Limits::of(process).frozen => Err(silent(process, "is frozen, so it cannot answer")),
+            // A program can load libjvm and have a handler of its own, as Go's have, which exits.
+            _ if counters.counters.is_empty() && !self.has_running_jvm() => {
+                Err(silent(process, "has not been seen to run, so the attach handshake could kill the process"))
+            }
             _ => Ok(()),
         }
     }
@@ -263,5 +295,11 @@ mod tests {
             [Some(false); 3]
         );
         assert_eq!(succeeded("jcmd", ""), None);
+        let command = |line: &str, answer: &str| Reply::parse("jcmd", line.as_bytes(), answer).unwrap().succeeded;
+        assert!(command("VM.set_flag A 1", "0\n") && command("JVMTI.agent_load a", "0\nreturn code: 0\n"));
+        assert!(
+            !command("VM.set_flag A 1", "0\nflag A does not exist\n")
+                && !command("JVMTI.agent_load a", "0\nreturn code: -1\n")
+        );
     }
 }

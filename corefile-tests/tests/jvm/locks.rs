@@ -187,5 +187,9 @@ fn one_corrupt_thread_does_not_hide_the_others() {
             99,
             true,
         );
+        if !garbage.is_empty() {
+            file.write_all_at(&vec![0; garbage.len()], offset).unwrap();
+            rsa("jstack", &core).exits(3);
+        }
     });
 }

@@ -240,6 +240,10 @@ fn a_jvm_that_does_not_answer_and_a_socket_of_another_process_are_refused() {
     let stuck = stuck_at_safepoint(jdk, with_natives(jdk, "Trouble"));
     line(&stuck, "attach --wait 300ms PID threaddump").fails_with(&["rsa jstack -F"]);
     assert!(!Path::new(&format!("/tmp/.attach_pid{}", stuck.id)).exists());
+    // These fill the backlog of its socket.
+    for _ in 0..10 {
+        line(&stuck, "attach --wait 10ms PID threaddump").fails_with(&["rsa jstack -F"]);
+    }
     assert!(line(&stuck, "jcmd PID Thread.print").ok().contains("countedLoop"));
 
     let jvm = jdk.launch("Idle").start();

@@ -191,14 +191,12 @@ pub(crate) fn uptime_at(counters: &Counters, now: Option<SystemTime>) -> Option<
     Some(now?.duration_since(started).ok()?.as_secs_f64())
 }
 
-/// Seconds since the JVM started. For a core that neither rsa nor the JVM has put a clock into, up to the time of
-/// its file.
+/// Seconds since the JVM started. Not every core has a clock in it.
 pub fn uptime(jvm: &Jvm) -> Option<f64> {
     let counters = jvm.counters().unwrap_or_default();
     match jvm.target() {
-        Target::Core(core) if core.capture().is_none() => {
-            counters.seconds("sun.os.hrt.ticks").or_else(|| uptime_at(&counters, core.time()))
-        }
+        // The time of the file says nothing, since copying changes it.
+        Target::Core(core) if core.capture().is_none() => counters.seconds("sun.os.hrt.ticks"),
         Target::Core(core) => uptime_at(&counters, core.time()),
         Target::Process(process) => uptime_at(&counters, Some(SystemTime::now())).or_else(|| {
             // The name before these fields can hold anything, a parenthesis too.

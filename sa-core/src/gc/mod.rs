@@ -112,7 +112,7 @@ impl HeapMap {
                 && end <= bounds.end
                 && start.is_word_aligned()
                 && end.is_word_aligned()
-                && space.capacity <= MAX_HEAP_SPAN;
+                && (end - start..=MAX_HEAP_SPAN).contains(&space.capacity);
             if is_sound {
                 free_from = end;
             } else {

@@ -82,10 +82,13 @@ pub(super) fn full(vm: &Snapshot, process: &Process, mappings: &[Mapping]) -> Re
             // Address space that is only reserved can be terabytes. A single page may be the one that threads poll.
             segments.extend((range.end - range.start == PAGE).then(|| Segment::absent(range, mapping)));
         } else if !mapping.is_file() && !mapping.may_start_image() && !is_shared {
-            segments.extend(anonymous(&pagemap, mapping).doing(|| "cannot read the process's page table".into())?);
+            segments.extend(anonymous(&existing(&pagemap, mapping)?, mapping));
         } else if !is_needed && (is_shared || mapping.permissions[1] != b'w') {
             // Other files can be of any size, and reading them would fill the page cache at the JVM's expense.
             segments.push(Segment::absent(range, mapping));
+        } else if !is_needed {
+            // Of a private copy of a file, only pages that exist can differ from it. The rest reads as missing.
+            segments.extend(existing(&pagemap, mapping)?.into_iter().map(|run| Segment::whole(run, mapping)));
         } else {
             let key = (mapping.path.clone(), mapping.offset, range.end - range.start);
             let first = if is_shared { *shared.entry(key).or_insert(segments.len()) } else { segments.len() };
@@ -100,12 +103,12 @@ pub(super) fn full(vm: &Snapshot, process: &Process, mappings: &[Mapping]) -> Re
 }
 
 /// Only the pages that exist are read. Reading the others would be slow, and would make page tables in the JVM.
-fn anonymous(pagemap: &File, mapping: &Mapping) -> std::io::Result<Vec<Segment>> {
+fn existing(pagemap: &File, mapping: &Mapping) -> Result<Vec<Range<Addr>>> {
     let Range { start, end } = mapping.range;
     let (mut runs, mut entries) = (Vec::<Range<Addr>>::new(), Vec::new());
     for first in (start.0 / PAGE..end.0 / PAGE).step_by(PAGEMAP_PIECE as usize) {
         entries.resize(8 * PAGEMAP_PIECE.min(end.0 / PAGE - first) as usize, 0);
-        pagemap.read_exact_at(&mut entries, 8 * first)?;
+        pagemap.read_exact_at(&mut entries, 8 * first).doing(|| "cannot read the process's page table".into())?;
         for page in (first..)
             .zip(words(&entries))
             .filter(|(_, entry)| entry & HAS_CONTENT != 0)
@@ -117,6 +120,11 @@ fn anonymous(pagemap: &File, mapping: &Mapping) -> std::io::Result<Vec<Segment>>
             }
         }
     }
+    Ok(runs)
+}
+
+fn anonymous(runs: &[Range<Addr>], mapping: &Mapping) -> Vec<Segment> {
+    let Range { start, end } = mapping.range;
     let (mut segments, mut at) = (Vec::new(), start);
     for group in runs.chunk_by(|before, after| after.start - before.end < MIN_GAP) {
         let range = group[0].start..group[group.len() - 1].end;
@@ -125,7 +133,7 @@ fn anonymous(pagemap: &File, mapping: &Mapping) -> std::io::Result<Vec<Segment>>
         segments.push(Segment { range, permissions: mapping.permissions, content: Content::Parts(group.to_vec()) });
     }
     segments.extend((at < end).then(|| Segment::absent(at..end, mapping)));
-    Ok(segments)
+    segments
 }
 
 /// The libraries and `ranges`. Other memory gets no segment, so that it reads as missing and not as zeros.

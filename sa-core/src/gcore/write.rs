@@ -5,7 +5,7 @@ use crate::Result;
 use crate::heap::{in_parallel, worker_count};
 use crate::memory::{Addr, Fault, PAGE};
 use crate::output::OutputFile;
-use crate::target::{PN_XNUM, write_sparse};
+use crate::target::{PN_XNUM, mapping_at, write_sparse};
 use crate::vm::Snapshot;
 use goblin::elf::header::{EM_X86_64, ET_CORE};
 use goblin::elf::program_header::{PF_R, PF_W, PF_X, PT_LOAD, PT_NOTE};
@@ -62,6 +62,17 @@ pub(super) fn core(vm: &Snapshot, segments: Vec<Segment>, notes: &[u8], output: 
     });
     outcomes.into_iter().collect::<Result<()>>()?;
     vm.salvage(vm.check_held(), || "the core lacks the memory that was not copied in time".into());
+
+    for (segment, held) in segments.iter().zip(&held) {
+        let end = segment.range.start + held.load(Ordering::Relaxed);
+        let is_anonymous = || mapping_at(vm.jvm().mappings(), end).is_some_and(|mapping| !mapping.is_file());
+        if end < segment.range.end && vm.check_held().is_ok() && is_anonymous() {
+            vm.damage(format!(
+                "the core lacks {} bytes at {end:?}, where a page could not be read",
+                segment.range.end - end
+            ));
+        }
+    }
 
     let mut table = program_header(PT_NOTE, 0, notes_offset, Addr::NULL, notes.len() as u64, 0);
     for (index, segment) in segments.iter().enumerate() {

@@ -135,6 +135,13 @@ impl Heap<'_> {
                 let is_last = fault.is_none() && hole.end == stretch.limit && stretch.kind != Kind::Marked;
                 if is_last && stretch.kind != Kind::ActiveBuffer && allocations > 0 {
                     allocations -= 1;
+                    if self.map().is_generational && stretch.generation != Generation::Eden {
+                        self.vm.note(format!(
+                            "{} bytes at {:?} are taken for an allocation that is not finished",
+                            hole.end - hole.start,
+                            hole.start
+                        ));
+                    }
                 } else if !(is_last && stretch.kind == Kind::ActiveBuffer) {
                     match fault {
                         Some(Fault::Released) => self.vm.damage("the rest of the heap was not read"),

@@ -1,10 +1,10 @@
 //! The records of classes, and the plans by which their instances are written.
 
 use super::record::{NO_TRACE, Put, Records, basic_type, tag};
-use crate::Result;
 use crate::heap::{Heap, ObjectSet};
-use crate::memory::{Addr, MemoryExt, Read};
+use crate::memory::{Addr, Fault, MemoryExt, Read};
 use crate::vm::{Class, Field, Object, Shape};
+use crate::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -62,7 +62,7 @@ impl Catalog {
             };
             let described = read().and_then(|described| {
                 if described.is_none() && instances > 0 {
-                    Err(crate::memory::Fault::Invalid(class.address, "class mirror"))
+                    Err(Fault::Invalid(class.address, "class mirror"))
                 } else {
                     Ok(described)
                 }
@@ -98,7 +98,13 @@ impl Catalog {
         for (class, &instances) in heap.classes().zip(instance_counts) {
             let mut plan = Plan::Skip;
             if let Some(id) = self.id_of(class) {
-                plan = self.dump_class(class, id, set, records)?;
+                plan = match self.dump_class(class, id, set, records) {
+                    Err(Error::Fault(fault)) if fault != Fault::Released => {
+                        class.vm.damage(format!("class {:?} and its instances are left out: {fault}", class.address));
+                        Plan::Skip
+                    }
+                    plan => plan?,
+                };
                 if let Plan::Instance { fields, .. } = &mut plan
                     && instances > 0
                 {

@@ -7,6 +7,7 @@ use crate::Result;
 use crate::gc::References;
 use crate::heap::{Found, HEADER_BYTES, Heap, Measured, ObjectSet, Shared, Window, in_parallel, worker_count};
 use crate::memory::{Addr, Fault, PageCache, Read};
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -64,6 +65,8 @@ struct Encoder<'e> {
     plans: &'e Plans,
     references: &'e References,
     cache: PageCache,
+    /// Why the last object that is not whole could not be read.
+    lost: Cell<Option<Fault>>,
 }
 
 struct Worker<'e> {
@@ -76,6 +79,11 @@ fn array_header_bytes(element: u8) -> usize {
     if element == b'L' { OBJECT_ARRAY_HEADER_BYTES } else { PRIMITIVE_ARRAY_HEADER_BYTES }
 }
 
+/// A record's length has 32 bits.
+fn max_length(element: u8) -> u64 {
+    (u64::from(u32::MAX) - array_header_bytes(element) as u64) / basic_type(element).1 as u64
+}
+
 pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found], pipeline: &Pipeline) -> Result<()> {
     let (vm, shared) = (heap.vm, &heap.shared);
     let mut jobs: Vec<Job> =
@@ -86,8 +94,7 @@ pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found]
             shared.classes.ruler().length(&shared.classes.header(array.address, &vm.memory)?),
             basic_type(element).1 as u64,
         );
-        // A record's length has 32 bits.
-        let length = whole.min((u64::from(u32::MAX) - array_header_bytes(element) as u64) / file_bytes);
+        let length = whole.min(max_length(element));
         if length < whole {
             vm.note(format!(
                 "the array at {:?} is cut from {whole} to {length} elements, which is all that a record holds",
@@ -110,6 +117,7 @@ pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found]
         plans,
         references: &vm.references,
         cache: PageCache::new(shared.memory.clone(), ALL_CACHES_BYTES / count / 2),
+        lost: Cell::new(None),
     };
     let mut workers: Vec<Worker> = (0..count)
         .map(|_| Worker { encoder: encoder(), window: Window::new(&*shared.memory), outcome: Ok(()) })
@@ -132,6 +140,9 @@ pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found]
             shared.progress.advance(LARGE_BYTES);
         }
     });
+    if let Some(fault) = workers.iter().find_map(|worker| worker.encoder.lost.get()) {
+        vm.damage(format!("some objects are left out, or are arrays with zeros in place of elements: {fault}"));
+    }
     workers.into_iter().try_for_each(|worker| worker.outcome)
 }
 
@@ -145,7 +156,11 @@ impl Encoder<'_> {
                     if address >= limit {
                         limit = self.heap.map.space_at(address).map_or(address, |space| space.used.end);
                     }
-                    self.object(address, limit, window, block)?;
+                    let before = block.len;
+                    if let Err(fault) = self.object(address, limit, window, block) {
+                        block.len = before;
+                        self.lose(fault)?;
+                    }
                 }
                 let length = block.len - RECORD_HEADER_BYTES;
                 block.bytes[..RECORD_HEADER_BYTES]
@@ -165,13 +180,24 @@ impl Encoder<'_> {
                     ));
                     array_header(array.address, id, element, *length, block);
                 }
-                window.load(
-                    array.address + header.into() + elements.start * heap_bytes,
-                    (elements.end - elements.start) * heap_bytes,
-                )?;
-                self.elements(element, window.bytes(), block)
+                let (before, count) = (block.len, elements.end - elements.start);
+                let written = window
+                    .load(array.address + header.into() + elements.start * heap_bytes, count * heap_bytes)
+                    .and_then(|()| self.elements(element, window.bytes(), block));
+                written.or_else(|fault| {
+                    // The record's length has been written.
+                    block.len = before;
+                    block.take((count * file_bytes) as usize).fill(0);
+                    self.lose(fault)
+                })
             }
         }
+    }
+
+    #[cold]
+    fn lose(&self, fault: Fault) -> Read<()> {
+        self.lost.set(Some(fault));
+        if fault == Fault::Released { Err(fault) } else { Ok(()) }
     }
 
     fn element_bytes(&self, element: u8) -> u64 {
@@ -300,4 +326,12 @@ fn word_at(bytes: &[u8], offset: usize) -> u64 {
         || rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
         |word| u64::from_le_bytes(*word),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_longest_arrays_fill_a_record() {
+        assert_eq!([b'J', b'L', b'I'].map(super::max_length), [536_870_909, 536_870_908, 1_073_741_819]);
+    }
 }

@@ -96,13 +96,18 @@ pub(super) fn write_traces(
 
     let mut platform: Vec<Option<(u32, Owners)>> = Vec::new();
     for &thread in &roots.threads {
-        let Some(object) = thread.object()?.filter(|object| set.contains(object.0.address)) else {
+        let Some(object) = vm
+            .salvage(thread.object(), || format!("thread {} is left out", thread.address))
+            .flatten()
+            .filter(|object| set.contains(object.0.address))
+        else {
             platform.push(None);
             continue;
         };
         let (steps, mut owners) = (stacks.walk(thread), Owners::new());
-        let mounted = thread
-            .mounted()?
+        let mounted = vm
+            .salvage(thread.mounted(), || "a virtual thread is left out".into())
+            .flatten()
             .filter(|mounted| set.contains(mounted.0.address))
             .zip(steps.iter().position(|step| matches!(step, Step::Carrier)));
         if let Some((mounted, split)) = mounted {

@@ -151,8 +151,8 @@ impl<'s> Heap<'s> {
         match vm.collection() {
             Collection::Idle => {}
             Collection::Evacuating => vm.damage("the JVM was in a collection, so the result is reconstructed: it has the reachable objects, each followed to its copy"),
-            Collection::Compacting if reachable_only => vm.damage("the JVM was in a full collection, so the result is partial: references may lead to where objects have not arrived"),
-            Collection::Compacting => vm.damage("the JVM was in a full collection, so the result is partial: it has dead objects too, lacks those that were being moved, and references may be wrong"),
+            Collection::Compacting if reachable_only => vm.damage("the JVM was in a full collection or one of unknown kind, so the result is partial: references may lead to where objects have not arrived"),
+            Collection::Compacting => vm.damage("the JVM was in a full collection or one of unknown kind, so the result is partial: it has dead objects too, lacks those that were being moved, and references may be wrong"),
         }
         Census { selection, reachable_only, exactness }
     }

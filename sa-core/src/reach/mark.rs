@@ -257,7 +257,9 @@ impl Visit<'_, '_> {
                 sparse_reads += 1;
                 is_whole = (sparse_reads + top as u32 > SPARSE_OBJECTS)
                     && view.load(readable.start, readable.end - readable.start).is_ok();
-                if is_whole { view.warm(); } else {
+                if is_whole {
+                    view.warm();
+                } else {
                     view.load(address, SPARSE_BYTES.min(readable.end - address)).ok();
                 }
             }

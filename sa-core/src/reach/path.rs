@@ -111,7 +111,7 @@ impl<'s> Heap<'s> {
         // The queue can be as large as the heap, so it lives in a file.
         let folder = std::env::temp_dir();
         let mut room = Scratch::SpillTo(&folder).allocate(
-            self.map().used_bytes() as usize * if vm.layout.object.is_compact() { 2 } else { 1 } + 16 & !15,
+            (self.map().used_bytes() as usize * if vm.layout.object.is_compact() { 2 } else { 1 } + 16) & !15,
         )?;
         let mut search = Search {
             seen: ObjectSet::new(self.map(), Scratch::Anonymous)?,

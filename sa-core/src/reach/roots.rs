@@ -55,7 +55,7 @@ pub(crate) struct Roots<'s> {
 impl<'s> Roots<'s> {
     pub fn find(heap: &Heap<'s>, stacks: &Stacks<'s>, with_weak: bool) -> Read<Self> {
         let vm = heap.vm;
-        let mut roots = Self { list: Vec::new(), threads: vm.java_threads(), loaders: vm.loaders() };
+        let mut roots = Self { list: Vec::new(), threads: vm.java_threads(), loaders: vm.loaders().collect() };
         let mut add = |address: Addr, kind: RootKind, trust: Trust| {
             // Most guesses are not even near the heap.
             if !address.is_null() && (trust == Trust::Exact || heap.map().space_at(address).is_some()) {

@@ -93,7 +93,7 @@ impl<'s> Stacks<'s> {
             pair[0] < pair[1]
                 && pair[1] >= HANDLE_AREA_BYTES
                 && u64::from(pair[1]) < blob.frame_bytes
-                && (pair[0] | pair[1]) % 8 == 0
+                && (pair[0] | pair[1]).is_multiple_of(8)
         };
         fields.windows(2).rfind(is_pair).map(|pair| pair[0].into()).ok_or(Fault::Missing("the lock of a native method"))
     }

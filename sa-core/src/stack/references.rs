@@ -5,13 +5,13 @@ use super::frame::{Encoding, Frame, Step};
 use super::oop_map::Content;
 use super::site::Site;
 use crate::layout::code::InterpreterFrame;
-use crate::memory::{Addr, MemoryExt, Read, words};
+use crate::memory::{Addr, MemoryExt, Read, ensure, words};
 use crate::target::Register;
 use crate::vm::{JavaThread, Object, ThreadState};
 use std::ops::Range;
 
 /// The most of a stack that is taken word by word.
-const MAX_GUESSED_BYTES: u64 = 1 << 20;
+const MAX_GUESSED_BYTES: u64 = 1 << 30;
 /// Leaf functions may use this much below sp.
 const RED_ZONE: u64 = 128;
 
@@ -59,9 +59,11 @@ impl<'s> Stacks<'s> {
                             }
                         }
                         None if matches!(site, Site::Stub(_)) => {}
-                        None => {
-                            self.guess_in(frame.at.sp..frame.at.unextended_sp + blob.frame_bytes, frame.encoding, visit)
-                        }
+                        None => self.guess_in(
+                            frame.at.sp..frame.at.unextended_sp + blob.frame_bytes,
+                            frame.encoding,
+                            visit,
+                        )?,
                     }
                 }
             }
@@ -75,11 +77,12 @@ impl<'s> Stacks<'s> {
         let (fp, memory) = (frame.at.fp, &self.vm.memory);
         let trust = if frame.is_approximate { Trust::Guessed } else { Trust::Exact };
         let mut slot = |at: Addr, trust: Trust| {
-            Ok(visit(
+            visit(
                 self.address_in_slot(frame.encoding, memory.u64(at)?)
                     .or_else(|fault| if trust == Trust::Guessed { Ok(Addr::NULL) } else { Err(fault) })?,
                 trust,
-            ))
+            );
+            Ok(())
         };
         let types = self.types_at(method, bci).ok();
         for index in 0..method.local_slots()?.into() {
@@ -128,13 +131,11 @@ impl<'s> Stacks<'s> {
         addresses.for_each(|address| visit(address, Trust::Guessed));
     }
 
-    fn guess_in(&self, range: Range<Addr>, encoding: Encoding, visit: Visit) {
-        let bytes = self
-            .vm
-            .memory
-            .bytes(range.start, range.end.0.saturating_sub(range.start.0).min(MAX_GUESSED_BYTES))
-            .unwrap_or_default();
-        words(&bytes).for_each(|bits| self.guess(bits, encoding, visit));
+    fn guess_in(&self, range: Range<Addr>, encoding: Encoding, visit: Visit) -> Read<()> {
+        ensure(range.end.0.saturating_sub(range.start.0) <= MAX_GUESSED_BYTES, range.start, "stack")?;
+        (range.start.0..range.end.0)
+            .step_by(8)
+            .try_for_each(|at| self.vm.memory.u64(Addr(at)).map(|bits| self.guess(bits, encoding, visit)))
     }
 
     /// Visits what a thread holds outside its frames: its registers and scratch space if it runs, and all of its
@@ -149,6 +150,9 @@ impl<'s> Stacks<'s> {
         let stack = self.thread_stack(thread)?;
         let encoding = stack.encoding_at(Addr::NULL);
         let registers = thread.os.and_then(|os| os.registers);
+        if has_gap && registers.is_none() {
+            self.vm.damage(format!("what the missing frames of thread {} hold is left out", thread.address));
+        }
         if let Some(registers) =
             registers.filter(|_| has_gap || matches!(thread.state(), Ok(ThreadState::InJava | ThreadState::InVm)))
         {
@@ -157,16 +161,16 @@ impl<'s> Stacks<'s> {
                 !frame.is_approximate && frame.activations().next().is_some() && stack.range.contains(&frame.at.sp)
             });
             let end = described.filter(|_| !has_gap).map_or(stack.range.end, |frame| frame.at.unextended_sp);
-            self.guess_in((registers.sp() - RED_ZONE).max(stack.range.start)..end, encoding, visit);
+            self.guess_in((registers.sp() - RED_ZONE).max(stack.range.start).align_down(8)..end, encoding, visit)?;
         }
         let fields =
             self.vm.layout.roots.get()?.thread_oops.into_iter().flatten().map(|offset| thread.address + offset);
         fields.chain(thread.lock_stack()?).try_for_each(|slot| {
-            Ok(self
-                .address_in_slot(encoding, self.vm.memory.u64(slot)?)?
+            self.address_in_slot(encoding, self.vm.memory.u64(slot)?)?
                 .non_null()
                 .into_iter()
-                .for_each(|address| visit(address, Trust::Guessed)))
+                .for_each(|address| visit(address, Trust::Guessed));
+            Ok(())
         })
     }
 

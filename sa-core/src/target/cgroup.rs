@@ -2,6 +2,7 @@
 
 use super::Process;
 use super::procfs::{self, Status};
+use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -85,5 +86,17 @@ fn groups(process: &Process) -> Vec<PathBuf> {
         let inside = group.strip_prefix(mount_root).ok().filter(|inside| !inside.starts_with(".."))?;
         Some(inside.ancestors().map(|ancestor| mount_point.join(ancestor)).collect::<Vec<_>>())
     };
-    mounts.lines().filter_map(folders_in).flatten().collect()
+    let visible: Vec<PathBuf> = mounts.lines().filter_map(folders_in).flatten().collect();
+    if !memberships.contains(":/..") {
+        return visible;
+    }
+    // The process is outside this cgroup namespace, as it is for a sidecar. Its container mounts its own groups.
+    let is_group = |folder: &PathBuf| {
+        statfs(folder).is_ok_and(|system| [CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC].contains(&system.filesystem_type()))
+    };
+    ["", "memory", "cpu", "freezer"]
+        .map(|name| process.proc_path("root/sys/fs/cgroup").join(name))
+        .into_iter()
+        .filter(is_group)
+        .collect()
 }

@@ -105,7 +105,7 @@ pub enum Target {
     /// A running process.
     Process(Process),
     /// A core file.
-    Core(CoreFile),
+    Core(Box<CoreFile>),
 }
 
 impl Target {
@@ -116,7 +116,7 @@ impl Target {
 
     /// The core file at `path`, which may be compressed.
     pub fn core(path: &Path, search: &SearchPaths) -> Result<Self> {
-        CoreFile::open(path, search).map(Self::Core)
+        CoreFile::open(path, search).map(|core| Self::Core(core.into()))
     }
 
     /// How messages call the target.

@@ -48,7 +48,7 @@ impl<'s> Snapshot<'s> {
     }
 
     /// Every loader's data, the newest first. A list that cannot be followed is recorded as a gap.
-    pub fn loaders(&'s self) -> Vec<LoaderData<'s>> {
+    pub fn loaders(&'s self) -> impl Iterator<Item = LoaderData<'s>> {
         let layout = &self.layout.class;
         let first = self
             .salvage(self.memory.ptr(layout.first_loader), || "the class loaders are lost".into())
@@ -57,12 +57,12 @@ impl<'s> Snapshot<'s> {
             .memory
             .list(first, layout.loader_next)
             .filter_map(|loader| self.salvage(loader, || "some class loaders are lost".into()));
-        loaders.map(|address| LoaderData { vm: self, address }).collect()
+        loaders.map(|address| LoaderData { vm: self, address })
     }
 
     /// Every loaded class, with array types and hidden classes.
     pub fn classes(&'s self) -> impl Iterator<Item = Class<'s>> {
-        self.loaders().into_iter().flat_map(LoaderData::classes)
+        self.loaders().flat_map(LoaderData::classes)
     }
 
     /// The classes that have this name, which is written with slashes. Each loader can define one.

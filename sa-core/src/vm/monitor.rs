@@ -67,9 +67,16 @@ impl<'s> Object<'s> {
         match layout.in_use {
             _ if !self.has_monitor()? => Ok(None),
             Some((head, next)) if layout.uses_table => {
-                let mut monitors =
-                    vm.memory.list(vm.memory.ptr(head)?, next).filter_map(|address| vm.monitor_at(address.ok()?));
-                Ok(monitors.find(|monitor| monitor.object().is_ok_and(|object| object == Some(self))))
+                if vm.caches.borrow().monitors.is_none() {
+                    let addresses = vm.memory.list(vm.memory.ptr(head)?, next).filter_map(Result::ok);
+                    let by_object = addresses
+                        .filter_map(|address| Some((vm.monitor_at(address)?.object().ok()??.address, address)))
+                        .collect();
+                    vm.caches.borrow_mut().monitors = Some(by_object);
+                }
+                let address =
+                    vm.caches.borrow().monitors.as_ref().and_then(|monitors| monitors.get(&self.address).copied());
+                Ok(address.and_then(|address| vm.monitor_at(address)))
             }
             _ => Ok(vm.monitor_at(Addr(self.mark()? - HAS_MONITOR))),
         }

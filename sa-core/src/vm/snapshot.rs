@@ -48,6 +48,8 @@ pub(super) struct Caches {
     pub named_fields: FxHashMap<(Addr, &'static str), Option<(u64, u8)>>,
     pub class_names: FxHashMap<Addr, Arc<str>>,
     pub containers: FxHashMap<Addr, Option<Arc<str>>>,
+    /// By their objects, where headers do not point at them.
+    pub monitors: Option<FxHashMap<Addr, Addr>>,
     pub modules: FxHashMap<Addr, Option<Arc<Module>>>,
 }
 

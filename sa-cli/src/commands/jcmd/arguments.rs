@@ -42,6 +42,9 @@ pub fn joined(words: &[OsString]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// All other options are switches.
+const VALUED_OPTIONS: [&str; 3] = ["-format", "-gz", "-parallel"];
+
 impl<'w> Arguments<'w> {
     pub fn parse(command: &Command, words: &'w [OsString]) -> Result<Self, Failure> {
         let mut parsed = Self { options: BTreeMap::new(), operand: None };
@@ -49,6 +52,11 @@ impl<'w> Arguments<'w> {
             let text = word.to_string_lossy();
             let (name, value) = text.split_once('=').unwrap_or((&text, "true"));
             if let Some(option) = command.options.iter().find(|option| **option == name) {
+                if !VALUED_OPTIONS.contains(option)
+                    && !["true", "false"].iter().any(|known| value.eq_ignore_ascii_case(known))
+                {
+                    return Err(Failure::Usage(format!("{name} is either true or false")));
+                }
                 parsed.options.insert(option, value.into());
             } else if command.operand.is_some() && parsed.operand.is_none() && !name.starts_with('-') {
                 // The JDK's documentation also spells the operand with its name, and quotes one that has spaces.

@@ -85,7 +85,7 @@ impl Inspection {
             };
             vm.salvage(viewer.first_fault.map_or(Ok(()), Err), || "some values cannot be read".into());
             if vm.collection() == crate::vm::Collection::Compacting {
-                vm.damage("the JVM was in a full collection, so references may lead to the wrong objects");
+                vm.damage("the JVM was in a full collection or one of unknown kind, so references may lead to the wrong objects");
             }
             Ok(answer)
         })

@@ -77,7 +77,7 @@ fn one_class<'s>(
 ) -> Result<Option<Class<'s>>> {
     let found: Vec<_> = classes.iter().filter(|(known, _)| is_meant(known)).collect();
     if found.len() > 1 {
-        let loader = |class: Class| Some(class.loader().ok()?.object().ok()??.class().ok()?.name().ok()?);
+        let loader = |class: Class| class.loader().ok()?.object().ok()??.class().ok()?.name().ok();
         let choices: Vec<String> = found
             .iter()
             .take(8)

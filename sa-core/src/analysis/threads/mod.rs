@@ -76,7 +76,7 @@ impl ThreadDump {
             }
         }
         if vm.collection() == Collection::Compacting {
-            vm.damage("the JVM was in a full collection: the frames are right, but thread names and lock objects may be stale");
+            vm.damage("the JVM was in a full collection or one of unknown kind: the frames are right, but thread names and lock objects may be stale");
         }
         let properties = vm.system_properties().unwrap_or_default();
         let counts = vm.salvage(jni_global_counts(vm), || "the JNI references are not counted".into());

@@ -132,6 +132,8 @@ impl<'s> Reader<'s> {
         });
         let steps = self.stacks.walk(thread);
         if object == Some(None) && steps.is_empty() {
+            // Even a thread that is still attaching has its id, which one that was wiped has not.
+            vm.salvage(thread.native_id(), || format!("thread {} is lost", thread.address));
             return None;
         }
         entry.last_java_sp =

@@ -44,6 +44,12 @@ impl<'s> Reader<'s> {
         let owners: Vec<ThreadObject> = java_threads.iter().filter_map(|thread| thread.object().ok()?).collect();
         let tracked =
             all.tracked(&owners, if self.request.virtual_threads { usize::MAX } else { SEARCHED_FOR_DEADLOCKS });
+        // With the heap to fall back on, damaged containers lose nothing.
+        let tracked = if self.request.virtual_threads {
+            tracked.ok()
+        } else {
+            vm.salvage(tracked, || "virtual threads were not searched for deadlocks".into())
+        };
         let (mut objects, is_complete) = tracked.unwrap_or_default();
         if self.request.virtual_threads && !is_complete {
             objects = Heap::new(vm)?
@@ -51,9 +57,10 @@ impl<'s> Reader<'s> {
                 .into_iter()
                 .map(ThreadObject)
                 .collect();
-        } else if objects.len() >= SEARCHED_FOR_DEADLOCKS && !is_complete {
+        } else if !is_complete && all.class.is_initialized()? {
             vm.note(format!(
-                "only {SEARCHED_FOR_DEADLOCKS} virtual threads were searched for deadlocks; --virtual searches all"
+                "only {} virtual threads were searched for deadlocks; --virtual searches all",
+                objects.len()
             ));
         }
         let mut seen: FxHashSet<_> = platform.iter().filter_map(|carrier| carrier.mounted.as_ref()?.object).collect();

@@ -8,7 +8,7 @@ use crate::analysis::histogram::Histogram;
 use crate::analysis::loaders::Loaders;
 use crate::gc::Collector;
 use crate::reach::Selection;
-use crate::vm::{Jvm, Options, Report};
+use crate::vm::{Damage, Jvm, Options, Report};
 use std::collections::BTreeMap;
 
 /// With this share of its room used, a heap is worth the pause that tells live objects from garbage.
@@ -19,14 +19,34 @@ const METASPACE_FULL: f64 = 0.9;
 const MOSTLY: f64 = 0.5;
 const LISTED: usize = 5;
 
-pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Result<Report<Vec<Finding>>> {
+pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Report<Vec<Finding>> {
     let mut report = Report::whole(Vec::new());
-    let Some(heap) = &seen.last.state.heap else { return Ok(report) };
+    if let Err(error) = examine(jvm, options, seen, &mut report) {
+        report.damage.push(Damage {
+            description: format!(
+                "the memory was not fully examined: {}",
+                error.to_string().lines().next().unwrap_or_default()
+            ),
+        });
+    }
+    report
+}
+
+fn examine(jvm: &Jvm, options: &Options, seen: &Observation, report: &mut Report<Vec<Finding>>) -> Result<()> {
+    let heap = seen.last.state.heap.as_ref().map_err(|fault| *fault)?;
     report.content.extend(metaspace(jvm, options, heap)?);
     let ((used, room), thrashing) = (long_lived(heap, seen), thrashing(jvm, seen));
-    if jvm.target().lacks_heap() || ((used as f64) < SUSPECT * room as f64 && thrashing.is_none()) {
+    let is_suspect = used as f64 >= SUSPECT * room as f64;
+    if jvm.target().lacks_heap() || (!is_suspect && thrashing.is_none()) {
         report.content.extend(thrashing);
-        return Ok(report);
+        report.damage.extend(is_suspect.then(|| Damage {
+            description: format!(
+                "{} of {} of the heap are used, and this core cannot tell how much of that is live",
+                megabytes(used),
+                megabytes(room)
+            ),
+        }));
+        return Ok(());
     }
     // Epsilon never frees anything, so garbage fills it too.
     let histogram = Histogram::capture(
@@ -58,7 +78,7 @@ pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Resu
     report.content.extend(is_full.then(|| Finding::new(Kind::HeapFull, summary, &next).with_evidence(largest.clone())));
     report.content.extend(thrashing.map(|finding| if is_full { finding } else { finding.with_evidence(largest) }));
     report.damage = histogram.damage;
-    Ok(report)
+    Ok(())
 }
 
 /// What is used of the part of the heap where objects end up, and how large that may grow.
@@ -80,6 +100,11 @@ fn thrashing(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
     let paused: f64 = (0..3).filter_map(|number| counters.seconds(&format!("sun.gc.collector.{number}.time"))).sum();
     // Shenandoah counts the concurrent part of its cycles as time too.
     let since_start = crate::analysis::info::uptime(jvm)
+        .or_else(|| {
+            (0..3)
+                .filter_map(|number| counters.seconds(&format!("sun.gc.collector.{number}.lastExitTime")))
+                .reduce(f64::max)
+        })
         .filter(|&seconds| seconds > 1.0 && jvm.collector() != Collector::Shenandoah)
         .map_or(0.0, |seconds| paused / seconds);
     let share = match seen.window() {

@@ -88,7 +88,7 @@ impl Diagnosis {
         let mut findings = vm::findings(jvm, seen);
         findings.extend(locks::findings(seen));
         findings.extend(system::findings(seen));
-        let of_memory = memory::findings(jvm, options, seen)?;
+        let of_memory = memory::findings(jvm, options, seen);
         findings.extend(of_memory.content);
         report.damage.extend(of_memory.damage);
         report.damage.dedup();

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::analysis::agents::{Agents, InterpretedThread};
 use crate::analysis::heap_summary::HeapSummary;
 use crate::analysis::threads::{Request, ThreadDump};
-use crate::memory::{Addr, MemoryExt};
+use crate::memory::{Addr, MemoryExt, Read};
 use crate::perfdata::Counters;
 use crate::target::cgroup::Limits;
 use crate::target::procfs::{self, Status};
@@ -34,7 +34,7 @@ pub(super) struct VmState {
     pub crashed_thread: Option<Addr>,
     /// How many carriers the scheduler of the mounted virtual threads aims at.
     pub parallelism: Option<i64>,
-    pub heap: Option<HeapSummary>,
+    pub heap: Read<HeapSummary>,
     pub interpreted: Vec<InterpretedThread>,
 }
 
@@ -71,7 +71,9 @@ pub(super) struct Observation {
 impl VmState {
     fn read(vm: &Snapshot) -> Self {
         let threads = vm.java_threads();
-        let safepoint = vm.safepoint(&threads).unwrap_or(Safepoint::None);
+        let safepoint = vm
+            .salvage(vm.safepoint(&threads), || "the state of the safepoint is lost".into())
+            .unwrap_or(Safepoint::None);
         let is_waited_for =
             |thread: &&crate::vm::JavaThread| safepoint == Safepoint::Synchronizing && thread.holds_up_safepoint();
         Self {
@@ -83,7 +85,7 @@ impl VmState {
             parallelism: threads
                 .iter()
                 .find_map(|thread| thread.mounted().ok()??.0.reference("scheduler").ok()??.integer("parallelism").ok()),
-            heap: HeapSummary::read(vm).ok(),
+            heap: HeapSummary::read(vm),
             interpreted: Agents::read(vm).interpreted_threads,
         }
     }

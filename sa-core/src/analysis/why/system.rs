@@ -27,6 +27,7 @@ pub(super) fn findings(seen: &Observation) -> Vec<Finding> {
             .state
             .heap
             .as_ref()
+            .ok()
             .map(|heap| format!("The heap has {} committed", megabytes(heap.heap.committed)));
         findings.push(
             Finding::new(Kind::ContainerMemory, summary, "rsa jmap -heap TARGET; lower -Xmx or raise the limit")
@@ -39,7 +40,8 @@ pub(super) fn findings(seen: &Observation) -> Vec<Finding> {
         (limits.periods.saturating_sub(periods_before), limits.throttled_periods.saturating_sub(throttled_before));
     if let Some(cores) = limits.cpu_quota.filter(|_| throttled >= 2 && throttled as f64 >= THROTTLED * periods as f64) {
         let summary = format!(
-            "The container is throttled: its quota of {cores:.2} cores ran out in {throttled} of {periods} periods"
+            "The container {} throttled: its quota of {cores:.2} cores ran out in {throttled} of {periods} periods",
+            if seen.window().is_some() { "is" } else { "has been" }
         );
         findings.push(Finding::new(
             Kind::ContainerThrottled,
