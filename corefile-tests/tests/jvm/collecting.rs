@@ -69,7 +69,10 @@ fn a_jvm_that_is_stuck_in_a_collection_counts_nothing_twice_and_says_so() {
                     assert!(
                         kept(&ran) <= KEPT
                             && ran.json()["exactness"] == "partial"
-                            && ran.err.contains("full collection")
+                            && ran.err.contains("full collection"),
+                        "{} {}",
+                        kept(&ran),
+                        ran.err
                     );
                     assert!(jvm.rsa("jstack").exits(3).out.contains("\tat Trouble.lambda$collectAllTheTime"));
                 });

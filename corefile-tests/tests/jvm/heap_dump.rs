@@ -56,7 +56,7 @@ fn assert_others_read(file: &Path) {
         Some(library).filter(|library| library.exists()).or_else(|| missing("VisualVM's heap library"))
     {
         let (jdk, reader) = (Jdk::newest(), source("readers/VisualVm.java"));
-        let classes = built("visualvm", std::slice::from_ref(&reader), |folder| {
+        let classes = built(&format!("visualvm-{}", jdk.name), std::slice::from_ref(&reader), |folder| {
             drop(run(jdk.tool("javac").arg("-cp").arg(library).arg("-d").arg(folder).arg(&reader)).ok())
         });
         let said = run(jdk
@@ -181,7 +181,10 @@ fn loaders_and_finalizers_are_counted_as_the_jvm_counts_them() {
             jvm.rsa("jmap -finalizerinfo").ok().replace("\n\n", "\n").trim(),
             jvm.jcmd("GC.finalizer_info").trim()
         );
-        assert_eq!(jvm.rsa("jmap -finalizerinfo --json").json()["pending"], 7);
+        assert_eq!(
+            jvm.rsa("jmap -finalizerinfo --json").json()["classes"][0],
+            serde_json::json!({"name": "Trouble$Finalizable", "instances": 7})
+        );
 
         let jvm = start(jdk, "");
         let rows = |table: &str| {
@@ -192,6 +195,9 @@ fn loaders_and_finalizers_are_counted_as_the_jvm_counts_them() {
             rows.map(|row| [&row[..4], &row[6..]].concat().join(" ")).collect::<std::collections::BTreeSet<_>>()
         };
         let theirs = rows(&jvm.jcmd("VM.classloader_stats"));
-        assert_eq!(rows(&jvm.rsa("jmap -clstats").ok()), theirs);
+        for line in ["jmap -clstats PID", "jcmd PID VM.classloader_stats"] {
+            assert_eq!(rows(&crate::toolbox::line(&jvm, line).ok()), theirs);
+        }
+        assert!(jvm.rsa("jmap -clstats --json").json()["loaders"].as_array().unwrap().len() >= theirs.len());
     });
 }

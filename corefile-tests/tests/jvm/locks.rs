@@ -169,13 +169,23 @@ fn one_corrupt_thread_does_not_hide_the_others() {
         let core = jvm.rsa_core("");
         let offset = crate::cores::file_offset(&core, address);
         // JDK 8 and 11 link their threads, and a list cannot be followed through a thread whose link is lost.
-        let garbage = vec![0x5a; if jdk.release <= 11 { 0 } else { 1200 }];
-        let anchor = rsa(&format!("inspect --json {}", core.display()), format!("JavaThread@{address:#x}._anchor"))
-            .exits(0)
-            .json();
-        let anchor = u64::from_str_radix(&anchor["address"].as_str().unwrap()[2..], 16).unwrap() - address;
+        let structure = rsa(&format!("inspect --json {}", core.display()), format!("JavaThread@{address:#x}")).json();
+        let link = structure["members"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|member| member["name"] == "_next")
+            .and_then(|member| member["offset"].as_u64());
         let file = std::fs::OpenOptions::new().write(true).open(&core).unwrap();
-        file.write_all_at(&garbage, offset).and_then(|()| file.write_all_at(&[0x5a; 24], offset + anchor)).unwrap();
+        let overwrite = |byte: u8| {
+            (0..1200)
+                .step_by(8)
+                .filter(|&at| Some(at) != link)
+                .for_each(|at| file.write_all_at(&[byte; 8], offset + at).unwrap())
+        };
+        overwrite(0);
+        rsa("jstack", &core).exits(3);
+        overwrite(0x5a);
         let damaged = rsa("jstack", &core).exits(3);
         assert!(damaged.out.contains("\t<frames are missing here: ") && damaged.err.contains("the answer is partial"));
         let mut others = entries(&jvm.rsa("jstack").ok());
@@ -187,9 +197,5 @@ fn one_corrupt_thread_does_not_hide_the_others() {
             99,
             true,
         );
-        if !garbage.is_empty() {
-            file.write_all_at(&vec![0; garbage.len()], offset).unwrap();
-            rsa("jstack", &core).exits(3);
-        }
     });
 }

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Command;
 
-fn line(jvm: &RunningJvm, line: &str) -> corefile_tests::Ran {
+pub fn line(jvm: &RunningJvm, line: &str) -> corefile_tests::Ran {
     run(&mut rsa_command(&line.replace("PID", &jvm.pid()), &[]))
 }
 

@@ -125,7 +125,9 @@ pub fn hierarchy(out: &mut Out, hierarchy: &Hierarchy, view: &HierarchyView) -> 
     while let Some((index, depth)) = pending.pop() {
         let (class, bars) = (&classes[index], "|  ".repeat(depth));
         let branch = bars.strip_suffix("  ").map(|bars| format!("{bars}--")).unwrap_or_default();
-        writeln!(out, "{branch}{}{}", label(index), if class.is_interface { " (intf)" } else { "" })?;
+        let target =
+            class.invokes.as_ref().map(|method| format!(" (invokes: {})", Escaped(method))).unwrap_or_default();
+        writeln!(out, "{branch}{}{}{target}", label(index), if class.is_interface { " (intf)" } else { "" })?;
         if view.interfaces {
             let (mut all, mut unseen) = (BTreeSet::new(), ancestors(index).collect::<Vec<_>>());
             while let Some(next) = unseen.pop() {

@@ -73,7 +73,12 @@ fn show(f: &mut fmt::Formatter, value: &Shown, indent: Option<usize>) -> fmt::Re
         }
         Content::String { value, .. } => write!(f, "\"{}\"", Escaped(value)),
         Content::Box { value } => show(f, value, indent),
-        Content::Enum { value } => write!(f, "{class}.{}", Escaped(value)),
+        Content::Enum { value } => {
+            // A constant with a body has a class of its own.
+            let class = class.to_string();
+            let numbered = class.rsplit_once('$').filter(|(_, number)| number.parse::<u32>().is_ok());
+            write!(f, "{}.{}", numbered.map_or(&*class, |(outer, _)| outer), Escaped(value))
+        }
         Content::Class { value } => write!(f, "{}.class", class_name(value)),
         Content::Cycle => write!(f, "{head} (cycle)"),
         Content::Closed { length } => f.write_str(&counted(length)),

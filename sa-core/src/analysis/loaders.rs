@@ -146,6 +146,18 @@ pub struct HierarchyClass {
     pub is_interface: bool,
     pub superclass: Option<usize>,
     pub interfaces: Vec<usize>,
+    /// The method that a generated accessor of reflection calls.
+    pub invokes: Option<String>,
+}
+
+fn accessor_target(class: Class) -> Option<String> {
+    /// Where the generator puts the target's class, name and descriptor in the constant pool.
+    const INDEXES: [u32; 3] = [5, 7, 8];
+    let vm = class.vm;
+    (vm.layout.style.accessor_targets && class.name().ok()?.starts_with("jdk.internal.reflect.Generated"))
+        .then_some(())?;
+    let [owner, name, descriptor] = INDEXES.map(|index| vm.symbol(vm.pool_symbol(class.constants()?, index)?));
+    Some(format!("{}::{} {}", owner.ok()?, name.ok()?, descriptor.ok()?))
 }
 
 impl Hierarchy {
@@ -165,6 +177,7 @@ impl Hierarchy {
                     name: class.name()?,
                     loader: loader.object()?.map(|_| loader.address),
                     is_interface: class.is_interface()?,
+                    invokes: accessor_target(*class),
                     superclass: class.superclass()?.and_then(index_of),
                     interfaces: class.interfaces()?.into_iter().filter_map(index_of).collect(),
                 })

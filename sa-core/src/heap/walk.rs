@@ -6,7 +6,7 @@
 
 use super::parser::{Parser, min_block_bytes};
 use super::plan::{Kind, Stretch};
-use super::sinks::{Found, Sink};
+use super::sinks::{Found, Instances, Sink};
 use super::{HEADER_BYTES, Heap, Shared, Window, in_parallel, worker_count};
 use crate::gc::Generation;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits, words};
@@ -80,6 +80,17 @@ impl<S: Sink> Sink for &mut S {
 impl Heap<'_> {
     /// Gives each object, dead or alive, to one of the sinks. What cannot be parsed is recorded as a gap.
     pub(crate) fn walk<S: Sink>(&self, new_sink: impl Fn() -> S) -> Vec<S> {
+        let (sinks, stretches, outcomes) = self.walk_stretches(new_sink);
+        self.report_holes(&stretches, outcomes);
+        sinks
+    }
+
+    /// The objects that can be parsed and that pass `is_wanted`, in a heap that is expected to have holes.
+    pub(crate) fn search(&self, is_wanted: impl Fn(&Found) -> bool + Copy + Send) -> Vec<Found> {
+        Instances::merge(self.walk_stretches(|| Instances::new(is_wanted, usize::MAX)).0)
+    }
+
+    fn walk_stretches<S: Sink>(&self, new_sink: impl Fn() -> S) -> (Vec<S>, Vec<Stretch>, Vec<Outcome>) {
         let heap = &self.shared;
         let mut walkers: Vec<Walker<S>> = (0..worker_count()).map(|_| Walker::new(heap, new_sink())).collect();
         let stretches = self.divide(walkers.len());
@@ -104,8 +115,7 @@ impl Heap<'_> {
                 outcomes[index] = Walker::new(heap, &mut sinks[0]).run_one(Stretch { start: arrived, ..stretch });
             }
         }
-        self.report_holes(&stretches, outcomes);
-        sinks
+        (sinks, stretches, outcomes)
     }
 
     fn divide(&self, workers: usize) -> Vec<Stretch> {

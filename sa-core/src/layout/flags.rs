@@ -167,8 +167,13 @@ impl Flags {
         let count = memory.u64(probe.address("JVMFlag::numFlags | Flag::numFlags")?)?;
         ensure(count <= MAX_FLAGS, table, "flag table")?;
         let (stride, name) = (probe.size("JVMFlag | Flag")?, probe.offset("JVMFlag::_name | Flag::_name")?);
-        let (categories, develop) = categories(probe.release);
-        let older_command_line = match probe.release {
+        let bits = probe.offset("JVMFlag::_flags | Flag::_flags")?;
+        // Updates of JDK 11 have dropped the bit for commercial flags, which no flag had, and so look like JDK 12.
+        let uses_bit_16 =
+            || (0..count).any(|index| memory.u32(table + index * stride + bits).is_ok_and(|bits| bits & 1 << 16 != 0));
+        let release = if probe.release == 11 && uses_bit_16() { 12 } else { probe.release };
+        let (categories, develop) = categories(release);
+        let older_command_line = match release {
             ..=8 => 0,
             9 => 1 << 19,
             10..=11 => 1 << 18,
@@ -176,7 +181,7 @@ impl Flags {
         };
         let layout = Entry {
             value: probe.offset("JVMFlag::_addr | Flag::_addr")?,
-            bits: probe.offset("JVMFlag::_flags | Flag::_flags")?,
+            bits,
             type_name: probe.offset("JVMFlag::_type | Flag::_type")?,
             has_type_index: probe.is_declared_as("JVMFlag::_type", "int"),
             categories,

@@ -5,6 +5,10 @@ pub struct Style {
     pub modules: bool,
     /// A compiled `Object.wait` gets a line that says that its object is not available.
     pub unavailable_wait_object: bool,
+    /// A frame names no file once its class has been redefined.
+    pub hides_redefined_source: bool,
+    /// The hierarchy of classes says what each accessor of reflection invokes.
+    pub accessor_targets: bool,
     /// A compiler thread says what it is compiling.
     pub compile_tasks: bool,
     /// A thread dump starts with the `Threads class SMR info` block.
@@ -42,6 +46,8 @@ impl Style {
         Self {
             modules: release >= 9,
             unavailable_wait_object: release >= 9,
+            hides_redefined_source: release >= 9,
+            accessor_targets: release >= 11,
             compile_tasks: release >= 9,
             thread_list_block: release >= 10,
             thread_times: release >= 11,

@@ -287,6 +287,12 @@ impl Visit<'_, '_> {
                     }
                 }
                 other => {
+                    if other == Ok(None)
+                        && let Some((class, size)) = self.longer_than_copy(address, cache)
+                    {
+                        let original = Found { address, class, size, generation: space.generation };
+                        scanner.scan(original, &[], spare, cache, self).unwrap_or_else(|fault| self.found.lose(fault));
+                    }
                     other.err().into_iter().for_each(|fault| self.found.lose(fault));
                     rejected.push(word.into());
                 }
@@ -315,6 +321,14 @@ impl Visit<'_, '_> {
             Measured::Dormant { .. } => Ok(None),
             _ => Err(invalid),
         }
+    }
+
+    /// While G1 works through a large array, the length of the copy may only say how far it has come.
+    #[cold]
+    fn longer_than_copy(&self, address: Addr, cache: &PageCache) -> Option<(u32, u64)> {
+        let measure = |at: Addr| self.marker.heap.classes.ruler().measure(&cache.array(at).ok()?);
+        let copy = self.marker.scanner.references.copy_of(address, cache.u64(address).ok()?)?;
+        measure(address).filter(|&(class, size)| measure(copy).is_some_and(|copy| copy.0 == class && copy.1 < size))
     }
 
     #[cold]

@@ -4,9 +4,11 @@ use super::mark::{Marker, Worker};
 use super::roots::{Roots, loader_references};
 use super::scan::Scanner;
 use crate::Result;
+use crate::gc::Collector;
 use crate::heap::{Heap, ObjectSet, Sink, worker_count};
-use crate::memory::{Addr, Read};
+use crate::memory::{Addr, MemoryExt, Read};
 use crate::stack::{Stacks, Trust};
+use crate::vm::Collection;
 use crate::vm::LoaderData;
 
 /// Addresses that wait to be marked.
@@ -25,6 +27,22 @@ impl Pending {
 }
 
 impl<'s> Heap<'s> {
+    /// G1 works through a large array in steps. Meanwhile only the original may have the true length, and nothing
+    /// points at that any more.
+    fn arrays_being_copied(&self) -> Vec<Addr> {
+        const STEP_BYTES: u64 = 200;
+        let vm = self.vm;
+        if vm.collection() != Collection::Evacuating || vm.jvm().collector() != Collector::G1 {
+            return Vec::new();
+        }
+        let is_forwarded = |&at: &Addr| vm.memory.u64(at).is_ok_and(|mark| vm.references.copy_of(at, mark).is_some());
+        self.search(|object| object.size > STEP_BYTES)
+            .iter()
+            .map(|object| object.address)
+            .filter(is_forwarded)
+            .collect()
+    }
+
     /// Gives each reachable object to one of the sinks. `with_weak` follows weak references and tables too.
     pub(super) fn trace<S: Sink>(&self, with_weak: bool, new_sink: impl Fn() -> S) -> Result<(ObjectSet, Vec<S>)> {
         let (vm, stacks, scanner) = (self.vm, Stacks::new(self.vm)?, Scanner::new(self)?);
@@ -34,6 +52,7 @@ impl<'s> Heap<'s> {
         let Roots { list, mut loaders, .. } = Roots::find(self, &stacks, with_weak)?;
         let mut pending = Pending::default();
         list.into_iter().for_each(|root| pending.add(root.address, root.trust));
+        pending.exact.extend(self.arrays_being_copied());
         vm.progress.begin(self.map().used_bytes());
 
         // A guess can name a dead object, whose fields may lead nowhere. So all that is certain is marked first,

@@ -198,8 +198,10 @@ impl<'s> Recovery<'_, 's> {
     }
 
     /// An exception goes to its handler by a jump that a call has computed, with the place of the throw in rdx.
-    fn by_throw(&self, way: &Exit) -> Option<Steps<'s>> {
-        let Exit::Jump(machine, None) = way else { return None };
+    /// While that call has not returned, the target is whatever its register happens to hold.
+    fn by_throw(&self, way: &Exit, name: &str) -> Option<Steps<'s>> {
+        let Exit::Jump(machine, target) = way else { return None };
+        (name.contains("exception") || !target.is_some_and(|target| self.stacks.code.contains(target))).then_some(())?;
         let arrived = machine.arriving(Addr::NULL, machine.sp()?);
         self.validated(
             None,
@@ -238,7 +240,7 @@ impl<'s> Recovery<'_, 's> {
             _ => None,
         };
         ways.iter()
-            .find_map(|way| self.by_throw(way).or_else(|| by_return(way)))
+            .find_map(|way| self.by_throw(way, &blob.name).or_else(|| by_return(way)))
             .or_else(|| ways.iter().find_map(by_jump))
             .or_else(by_frame_pointer)
     }
@@ -386,7 +388,7 @@ impl<'s> Recovery<'_, 's> {
                             FoundBy::Instructions,
                         )
                     };
-                    self.by_throw(way)
+                    self.by_throw(way, &codelet.name)
                         .or_else(|| as_return(machine.arriving(target.unwrap_or_default(), machine.sp()?)))
                         .or_else(|| as_return(self.returned(machine)?))
                 }

@@ -40,8 +40,9 @@ impl JavaPlace {
         );
         place.text = match (&place.file, place.line) {
             _ if native => text + "Native Method)",
-            // The JVM names no file for a method whose class has been redefined since it was called.
-            _ if method.constants()? != class.constants()? => text + "Unknown Source)",
+            _ if class.vm.layout.style.hides_redefined_source && method.constants()? != class.constants()? => {
+                text + "Unknown Source)"
+            }
             (Some(file), Some(line)) => format!("{text}{file}:{line})"),
             (Some(file), None) => format!("{text}{file})"),
             (None, _) => text + "Unknown Source)",

@@ -115,9 +115,13 @@ fn thrashing(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
         _ => since_start,
     };
     let count = |number: u32| counters.number(&format!("sun.gc.collector.{number}.invocations")).unwrap_or(0);
-    let evidence = counters.text("sun.gc.lastCause").map(|cause| {
-        format!("{} young and {} full collections so far; the last one's cause was \"{cause}\"", count(0), count(1))
-    });
+    let evidence = ["sun.gc.cause", "sun.gc.lastCause"]
+        .into_iter()
+        .filter_map(|name| counters.text(name))
+        .find(|cause| *cause != "No GC")
+        .map(|cause| {
+            format!("{} young and {} full collections so far; the last one's cause was \"{cause}\"", count(0), count(1))
+        });
     (share >= MOSTLY).then(|| {
         Finding::new(
             Kind::GcThrashing,
