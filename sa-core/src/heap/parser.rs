@@ -99,8 +99,8 @@ impl<'p> Parser<'p> {
         };
         destination != at
             && compaction.heap.contains(&destination)
-            && self.memory.u64(destination).is_ok_and(is_reset)
-            && contents(destination) == contents(at)
+            // A copy that is just being made still has the original's mark.
+&& self.memory.u64(destination).is_ok_and(|copy_mark| copy_mark == mark || (is_reset(copy_mark) && contents(destination) == contents(at)))
     }
 
     /// Whether `length` blocks follow each other from `at`, or fewer that end exactly with the stretch.

@@ -8,8 +8,7 @@ use crate::gc::Collector;
 use crate::heap::{Heap, ObjectSet, Sink, worker_count};
 use crate::memory::{Addr, MemoryExt, Read};
 use crate::stack::{Stacks, Trust};
-use crate::vm::Collection;
-use crate::vm::LoaderData;
+use crate::vm::{Collection, LoaderData};
 
 /// Addresses that wait to be marked.
 #[derive(Default)]
