@@ -118,7 +118,14 @@ impl Jdk {
             (17..=99, "-XX:+UseShenandoahGC"),
             (24..=99, "-XX:+UseShenandoahGC -XX:ShenandoahGCMode=generational"),
         ];
-        all.into_iter().filter(|(releases, _)| releases.contains(&self.release)).map(|(_, options)| options).collect()
+        // Early builds of JDK 11 leave ZGC out.
+        let lacks_z = self.name.starts_with("11.")
+            && run(self.tool("java").args(["-XX:+UnlockExperimentalVMOptions", "-XX:+UseZGC", "-version"])).status
+                != Some(0);
+        all.into_iter()
+            .filter(|(releases, options)| releases.contains(&self.release) && !(lacks_z && options.contains("ZGC")))
+            .map(|(_, options)| options)
+            .collect()
     }
 }
 

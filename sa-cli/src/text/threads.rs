@@ -38,7 +38,7 @@ pub fn dump(out: &mut Out, dump: &ThreadDump, style: Style) -> Result<()> {
     for thread in &dump.vm_threads {
         write!(out, "\"{}\" ", Escaped(&thread.name))?;
         os_fields(out, thread, style)?;
-        writeln!(out, "{}", if style.thread_times { " " } else { "" })?;
+        writeln!(out, "{}", if style.spaced_headers { " " } else { "" })?;
         frames(out, &thread.frames, style)?;
         writeln!(out)?;
     }
@@ -104,7 +104,7 @@ fn java_thread(out: &mut Out, thread: &Thread, style: Style) -> Result<()> {
         writeln!(
             out,
             "{}[{}]",
-            if style.thread_times { " " } else { "" },
+            if style.spaced_headers { " " } else { "" },
             thread.last_java_sp.unwrap_or_default().align_down(PAGE)
         )?;
     }

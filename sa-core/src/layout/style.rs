@@ -13,8 +13,10 @@ pub struct Style {
     pub compile_tasks: bool,
     /// A thread dump starts with the `Threads class SMR info` block.
     pub thread_list_block: bool,
-    /// Thread headers have `cpu=` and `elapsed=`, and a further space at their end.
+    /// Thread headers have `cpu=` and `elapsed=`.
     pub thread_times: bool,
+    /// Thread headers have a further space after the state.
+    pub spaced_headers: bool,
     /// The JNI line counts weak references too.
     pub weak_jni_count: bool,
     /// A blank line follows each member of a deadlock.
@@ -51,6 +53,7 @@ impl Style {
             compile_tasks: release >= 9,
             thread_list_block: release >= 10,
             thread_times: release >= 11,
+            spaced_headers: release >= 10,
             weak_jni_count: release >= 11,
             spaced_deadlocks: release >= 13,
             decimal_thread_id: release >= 18,
