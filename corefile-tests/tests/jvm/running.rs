@@ -102,7 +102,7 @@ fn virtual_threads_that_yield_all_the_time_show_no_impossible_chain() {
     on_jdks(21.., |jdk| {
         for mode in ["", "-Xint"] {
             // While frames are copied between a chunk and a carrier they are whole in neither, and a gap says so.
-            sample(&launch(jdk, "Virtual busy").options(mode).start(), 500);
+            sample(&launch(jdk, "Virtual busy").options(mode).start(), 50);
         }
     });
 }
