@@ -99,7 +99,9 @@ impl<'s> Snapshot<'s> {
             thread.address.is_word_aligned()
                 && thread.address.0 >> 16 != 0
                 && thread.stack().is_ok_and(|stack| stack.contains(&registers.sp()))
-                && thread.control_block().is_ok()
+                && thread
+                    .control_block()
+                    .is_ok_and(|block| registers.get(Register::FsBase).non_null().is_none_or(|own| own == block))
         };
         // Without the control block's address, the stack has to do: the outermost frames hold the pointer too.
         let (start, words) = registers
