@@ -139,10 +139,10 @@ fn activity(process: &Process) -> FxHashMap<i32, Activity> {
 }
 
 impl Window {
-    fn watch(jvm: &Jvm, process: &Process) -> Result<Self> {
+    fn watch(jvm: &Jvm, process: &Process, status: &Status) -> Result<Self> {
         let (memory, heap) = (process.memory(), &jvm.layout.gc);
         let collections = || heap.collections.of(&*memory, heap.object).unwrap_or(0);
-        let (status, limits_before, collections_before) = (process.status()?, Limits::of(process), collections());
+        let (limits_before, collections_before) = (Limits::of(process), collections());
         let (start, before) = (Instant::now(), activity(process));
         let (mut samples, mut collecting) = (0.0, 0.0);
         // Nothing can change in a process that is stopped or frozen.
@@ -179,6 +179,8 @@ impl Window {
 
 impl Observation {
     pub fn take(jvm: &Jvm, options: &Options) -> Result<Report<Self>> {
+        // After a pause, a process that was stopped runs in the kernel for a moment, so its state is read first.
+        let status = jvm.target().as_process().map(Process::status).transpose()?;
         let first = Look::take(jvm, options)?;
         match jvm.target() {
             Target::Core(core) => {
@@ -194,7 +196,8 @@ impl Observation {
                 Ok(report)
             }
             Target::Process(process) => {
-                let (window, limits) = (Window::watch(jvm, process)?, Limits::of(process));
+                let status = status.map_or_else(|| process.status(), Ok)?;
+                let (window, limits) = (Window::watch(jvm, process, &status)?, Limits::of(process));
                 Ok(Look::take(jvm, options)?.map(|last| Self { earlier: Some((first.content, window)), last, limits }))
             }
         }
