@@ -30,6 +30,7 @@ pub mod layout;
 pub mod memory;
 pub mod native;
 pub mod output;
+mod parallel;
 pub mod perfdata;
 pub mod reach;
 pub mod stack;

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::heap::{Counts, Heap, Tally};
+use crate::memory::Addr;
 use crate::reach::{Census, Selection};
 use crate::vm::{Identity, Jvm, Module, Need, Options, Report, Snapshot};
 use serde::Serialize;
@@ -61,28 +62,32 @@ impl Histogram {
         let heap = Heap::new(vm)?;
         let class_count = heap.classes().len();
         let (census, workers) = heap.count(selection, || Counts::new(class_count))?;
-        let split = |[eden, survivor, old]: [Tally; 3]| {
-            heap.map().is_generational.then_some(Generations { eden, survivor, old })
-        };
-        // Names and modules do not change, so they are still right if the pause has run out.
-        let late = vm.check_held().is_err().then(|| vm.jvm().glance(&Options::default())).transpose()?;
-        let (mut classes, mut totals) = (Vec::new(), [Tally::default(); 3]);
-        for (number, class) in heap.classes().enumerate() {
-            let tallies = Counts::total(workers.iter(), number);
-            let tally: Tally = tallies.into_iter().sum();
-            if tally.instances > 0 {
-                let class = late.as_ref().map_or(class, |late| late.class_at(class.address));
-                let name = vm.salvage(class.name(), || format!("the name of class {:?} is lost", class.address));
-                let module = vm.salvage(class.module(), || "the module of a class is lost".into()).flatten();
-                classes.push(Row {
-                    name: name.unwrap_or_else(|| format!("<class at {:?}>", class.address).into()),
-                    module,
-                    tally,
-                    generations: split(tallies),
-                });
-                totals = std::array::from_fn(|generation| totals[generation] + tallies[generation]);
+        let is_generational = heap.map().is_generational;
+        let split = |[eden, survivor, old]: [Tally; 3]| is_generational.then_some(Generations { eden, survivor, old });
+        let tallies_of = |number: usize| Counts::total(workers.iter(), number);
+        let counted: Vec<(usize, Addr)> = (heap.classes().map(|class| class.address).enumerate())
+            .filter(|&(number, _)| tallies_of(number).iter().any(|tally| tally.instances > 0))
+            .collect();
+        let totals = counted.iter().fold([Tally::default(); 3], |totals, &(number, _)| {
+            let tallies = tallies_of(number);
+            std::array::from_fn(|generation| totals[generation] + tallies[generation])
+        });
+        let row = |vm: &Snapshot, late: Option<&Snapshot>, &(number, address): &(usize, Addr)| {
+            let (class, tallies) = (late.unwrap_or(vm).class_at(address), tallies_of(number));
+            let name = vm.salvage(class.name(), || format!("the name of class {address:?} is lost"));
+            Row {
+                name: name.unwrap_or_else(|| format!("<class at {address:?}>").into()),
+                module: vm.salvage(class.module(), || "the module of a class is lost".into()).flatten(),
+                tally: tallies.into_iter().sum(),
+                generations: split(tallies),
             }
-        }
+        };
+        let parts = vm.in_parts(&counted, |vm, counted| {
+            // Names and modules do not change, so they are still right if the pause has run out.
+            let late = vm.check_held().err().and_then(|_| vm.jvm().glance(&Options::default()).ok());
+            counted.iter().map(|class| row(vm, late.as_ref(), class)).collect::<Vec<Row>>()
+        });
+        let classes = parts.into_iter().flatten().collect();
         Ok(Self { jvm, census, classes, total: totals.into_iter().sum(), generations: split(totals) })
     }
 

@@ -54,7 +54,7 @@ impl Loaders {
     pub fn capture(jvm: &Jvm, options: &Options, with_names: bool) -> Result<Report<Self>> {
         jvm.capture(options, Need::Threads, |vm| {
             let mut list = List::default();
-            for data in vm.loaders().collect::<Vec<_>>().into_iter().rev() {
+            for data in vm.loaders().rev() {
                 vm.salvage(list.add(data, with_names), || {
                     format!("the class loader at {:?} is incomplete", data.address)
                 });

@@ -95,7 +95,7 @@ impl Copied {
         let (mut copied, mut spent) = (Self::default(), 0);
         // The oldest loader comes first, so that its class gets the plain path when names collide.
         let named = |class| Read::Ok(if is_real(class, layout)? { Some((class, class.name()?)) } else { None });
-        let classes: Vec<_> = (vm.loaders().collect::<Vec<_>>().into_iter().rev().flat_map(LoaderData::classes))
+        let classes: Vec<_> = (vm.loaders().rev().flat_map(LoaderData::classes))
             .filter_map(|class| vm.salvage(named(class), || "a class is left out".into())?)
             .collect();
         for (class, name) in &classes {

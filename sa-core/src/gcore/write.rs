@@ -2,9 +2,9 @@
 
 use super::plan::{Content, Segment};
 use crate::Result;
-use crate::heap::{in_parallel, worker_count};
 use crate::memory::{Addr, Fault, PAGE};
 use crate::output::OutputFile;
+use crate::parallel::{in_parallel, worker_count};
 use crate::target::{PN_XNUM, mapping_at, write_sparse};
 use crate::vm::Snapshot;
 use goblin::elf::header::{EM_X86_64, ET_CORE};

@@ -2,7 +2,7 @@
 
 use crate::layout::object::Objects;
 use crate::memory::{Addr, Memory, MemoryExt, Read};
-use crate::vm::{STACK_CHUNK, Shape, Snapshot};
+use crate::vm::{Class, STACK_CHUNK, Shape, Snapshot};
 use std::ops::Range;
 
 /// A header with an array's length is never longer than this.
@@ -74,28 +74,25 @@ impl ClassTable {
             archives,
             layout_helper: layout.layout_helper,
         };
+        let mut firsts = Vec::new();
+        vm.visit_loaders(|loader| firsts.extend(loader.first_class().map(|class| class.address)));
+        let sized = vm.in_parts(&firsts, |vm, firsts| {
+            let classes = firsts.iter().flat_map(|&first| vm.class_at(first).and_later_in_loader());
+            classes.take(MAX_CLASSES).filter_map(|class| table.size_of(class)).collect::<Vec<_>>()
+        });
         let mut entries = Vec::new();
-        for class in vm.classes().take(MAX_CLASSES) {
-            // A class is listed before its parser has given it a size, and an archived one before it has a mirror.
-            let Ok(shape) = class.shape() else { continue };
-            if table.is_archived(class.address) && class.pointer(layout.mirror.offset) == Ok(Addr::NULL) {
-                continue;
-            }
-            let number = table.addresses.len() as u32;
+        for (number, (address, shape, is_chunk)) in (0..).zip(sized.into_iter().flatten().take(MAX_CLASSES)) {
             let (bytes, mut scale) = size_terms(shape);
-            if class == mirror_class {
+            if address == mirror_class.address {
                 (table.mirror_class, scale) = (Some(number), SIZED_BY_FIELD);
             }
-            // Its size is marked as one that needs the slow path, which few other classes have.
-            let may_be_chunk =
-                vm.layout.thread.virtual_thread.is_some() && memory.i32(class.address + layout.layout_helper)? & 1 != 0;
-            if may_be_chunk && class.has_name(STACK_CHUNK) {
-                (table.chunk_class, scale) =
-                    (class.inherited_field("size")?.map(|(offset, _)| (number, offset)), SIZED_BY_FIELD);
+            if is_chunk {
+                let size_field = vm.class_at(address).inherited_field("size")?;
+                (table.chunk_class, scale) = (size_field.map(|(offset, _)| (number, offset)), SIZED_BY_FIELD);
             }
-            table.addresses.push(class.address);
+            table.addresses.push(address);
             entries.push(Slot {
-                word: table.word_of(class.address),
+                word: table.word_of(address),
                 base: bytes + objects.alignment as u32 - 1,
                 number_and_scale: number << 8 | scale,
             });
@@ -108,6 +105,18 @@ impl ClassTable {
             table.slots[index] = entry;
         }
         Ok(table)
+    }
+
+    /// The address and the shape of a class that can have instances, and whether it is `StackChunk`.
+    fn size_of(&self, class: Class) -> Option<(Addr, Shape, bool)> {
+        // A class is listed before its parser has given it a size, and an archived one before it has a mirror.
+        let (vm, shape) = (class.vm, class.shape().ok()?);
+        if self.is_archived(class.address) && class.pointer(vm.layout.class.mirror.offset) == Ok(Addr::NULL) {
+            return None;
+        }
+        // Its size is marked as one that needs the slow path, which few other classes have.
+        let may_be_chunk = vm.memory.i32(class.address + self.layout_helper).ok()? & 1 != 0;
+        Some((class.address, shape, may_be_chunk && class.has_name(STACK_CHUNK)))
     }
 
     fn is_archived(&self, class: Addr) -> bool {

@@ -22,9 +22,6 @@ use crate::{Error, Result};
 use plan::Plan;
 use std::sync::Arc;
 
-/// More workers than this gain little, since memory is the limit, and each has its own buffers.
-const MAX_WORKERS: usize = 16;
-
 /// The heap of one snapshot, with all that workers need to read it.
 pub struct Heap<'s> {
     pub(crate) vm: &'s Snapshot<'s>,
@@ -68,20 +65,4 @@ impl<'s> Heap<'s> {
     pub fn is_object(&self, address: Addr) -> bool {
         parser::Parser::new(&self.shared, &self.vm.memory).is_object(address)
     }
-}
-
-/// How many threads share a pass over the heap.
-pub(crate) fn worker_count() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)
-}
-
-/// Runs `work` once with each state, side by side. A thread that cannot be started leaves its share to the others.
-pub(crate) fn in_parallel<S: Send>(states: &mut [S], work: impl Fn(&mut S) + Sync) {
-    let Some((own, others)) = states.split_first_mut() else { return };
-    std::thread::scope(|scope| {
-        for state in others {
-            std::thread::Builder::new().spawn_scoped(scope, || work(state)).ok();
-        }
-        work(own);
-    });
 }

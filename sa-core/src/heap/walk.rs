@@ -7,9 +7,10 @@
 use super::parser::{Parser, min_block_bytes};
 use super::plan::{Kind, Stretch};
 use super::sinks::{Found, Instances, Sink};
-use super::{HEADER_BYTES, Heap, Shared, Window, in_parallel, worker_count};
+use super::{HEADER_BYTES, Heap, Shared, Window};
 use crate::gc::Generation;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits, words};
+use crate::parallel::{in_parallel, worker_count};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -80,7 +80,7 @@ fn write_snapshot(vm: &Snapshot, request: Request, output: &OutputFile) -> Resul
     );
     let catalog = classes::Catalog::load(&heap, &set, &instance_counts, &mut records)?;
     let roots = threads::write_traces(&heap, &set, &catalog, &threads, request.selection, &mut records)?;
-    let plans = catalog.dump(&heap, &set, &instance_counts, &mut records)?;
+    let plans = catalog.dump(&mut records)?;
     roots.write(&mut records)?;
     records.flush()?;
     vm.check_held()?;

@@ -1,12 +1,13 @@
 //! The records of instances and arrays, which are nearly all of a dump.
 
 use super::classes::{Plan, Plans};
-use super::pipeline::Pipeline;
+use super::pipeline::{Block, Pipeline};
 use super::record::{NO_TRACE, Put, RECORD_HEADER_BYTES, basic_type, record_header, tag};
 use crate::Result;
 use crate::gc::References;
-use crate::heap::{Found, HEADER_BYTES, Heap, Measured, ObjectSet, Shared, Window, in_parallel, worker_count};
+use crate::heap::{Found, HEADER_BYTES, Heap, Measured, ObjectSet, Shared, Window};
 use crate::memory::{Addr, Fault, PageCache, Read};
+use crate::parallel::{in_parallel, worker_count};
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -27,13 +28,7 @@ enum Job {
     Slice { array: Found, elements: Range<u64>, length: u64 },
 }
 
-/// A buffer that is filled through a cursor, so that a field's store needs no check of the capacity.
-#[derive(Default)]
-struct Block {
-    bytes: Vec<u8>,
-    len: usize,
-}
-
+/// A block is filled through a cursor, so that the store of a field needs no check of the capacity.
 impl Block {
     /// The next `len` bytes, and 8 more that may be scribbled on.
     #[inline(always)]
@@ -124,16 +119,14 @@ pub(super) fn write(heap: &Heap, set: &ObjectSet, plans: &Plans, large: &[Found]
         .collect();
     let next = AtomicUsize::new(0);
     in_parallel(&mut workers, |Worker { encoder, window, outcome }| {
-        let (mut block, mut packed) = (Block::default(), Vec::new());
+        let mut block = Block::default();
         while let Some((number, job)) = Some(next.fetch_add(1, Ordering::Relaxed))
             .and_then(|number| Some((number, jobs.get(number)?)))
             .filter(|_| !pipeline.has_failed())
         {
-            block.len = 0;
-            *outcome = encoder
-                .encode(job, window, &mut block)
-                .map_err(Into::into)
-                .and_then(|()| pipeline.submit(Some(number), &block.bytes[..block.len], &mut packed));
+            *outcome = (encoder.encode(job, window, &mut block).map_err(Into::into))
+.and_then(|()| pipeline.submit(number, std::mem::take(&mut block)))
+.map(|spare| block = spare);
             if outcome.is_err() {
                 pipeline.fail();
             }

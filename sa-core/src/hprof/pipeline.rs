@@ -6,25 +6,45 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use nix::fcntl::{FallocateFlags, fallocate};
 use std::io::Write;
+use std::collections::BTreeMap;
+use crate::parallel::worker_count;
 use std::os::unix::fs::FileExt;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 /// Blocks that are allocated ahead make the writes themselves a third faster.
 const ALLOCATION_STEP: u64 = 64 << 20;
 
+/// How many blocks may wait for each worker.
+const WAITING_BLOCKS: usize = 2;
+
+/// A buffer of which the first `len` bytes count. The rest stays, so that it need not be cleared for its next use.
 #[derive(Default)]
-struct Progress {
-    /// The number of the next job that may take its place in the file.
+pub(super) struct Block {
+    pub bytes: Vec<u8>,
+    pub len: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The number of the job whose block comes next in the file.
     turn: usize,
+    waiting: BTreeMap<usize, Block>,
+    spare: Vec<Block>,
+    is_writing: bool,
+    has_failed: bool,
+}
+
+#[derive(Default)]
+struct Extent {
     length: u64,
     allocated: u64,
-    has_failed: bool,
 }
 
 pub(super) struct Pipeline<'f> {
     output: &'f OutputFile,
     gzip: Option<u32>,
-    progress: Mutex<Progress>,
+    extent: Mutex<Extent>,
+    queue: Mutex<Queue>,
     turned: Condvar,
 }
 
@@ -32,44 +52,65 @@ impl<'f> Pipeline<'f> {
     pub fn new(output: &'f OutputFile, gzip: Option<u32>) -> Result<Self> {
         // An earlier attempt may have written something.
         output.writing(output.file().set_len(0))?;
-        Ok(Self { output, gzip, progress: Mutex::default(), turned: Condvar::new() })
+        Ok(Self { output, gzip, extent: Mutex::default(), queue: Mutex::default(), turned: Condvar::new() })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds a block while no job is under way.
-    pub fn append(&self, block: &[u8]) -> Result<()> {
-        self.submit(None, block, &mut Vec::new())
-    }
-
-    /// Adds the block of job number `job` after those of all earlier jobs. `packed` is the caller's buffer.
-    pub fn submit(&self, job: Option<usize>, block: &[u8], packed: &mut Vec<u8>) -> Result<()> {
-        // A gzip file is any number of members, one after the other.
-        let block = match self.gzip.filter(|_| !block.is_empty()) {
-            Some(level) => {
-                packed.clear();
-                let mut encoder = GzEncoder::new(packed, Compression::new(level));
-                self.output.writing(encoder.write_all(block).and_then(|()| encoder.finish()))?
-            }
-            None => block,
+    /// A gzip file is any number of members, one after the other.
+    fn packed(&self, bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+        let pack = |level: u32| {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
+            self.output.writing(encoder.write_all(bytes).and_then(|()| encoder.finish()))
         };
-        let is_early = |progress: &mut Progress| job.is_some_and(|job| job != progress.turn) && !progress.has_failed;
-        let mut progress = self.turned.wait_while(self.lock(), is_early).unwrap_or_else(PoisonError::into_inner);
-        let offset = progress.length;
-        progress.length += block.len() as u64;
-        progress.turn += usize::from(job.is_some());
-        if progress.length > progress.allocated {
+        self.gzip.filter(|_| !bytes.is_empty()).map(pack).transpose()
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<()> {
+        let mut extent = self.extent.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = extent.length;
+        extent.length += bytes.len() as u64;
+        if extent.length > extent.allocated {
             // This is only for speed. Where it fails, the write says what matters.
-            let step = ALLOCATION_STEP.min(2 * progress.length);
-            fallocate(self.output.file(), FallocateFlags::FALLOC_FL_KEEP_SIZE, progress.allocated as i64, step as i64)
-                .ok();
-            progress.allocated += step;
+            let step = ALLOCATION_STEP.min(2 * extent.length);
+            fallocate(self.output.file(), FallocateFlags::FALLOC_FL_KEEP_SIZE, extent.allocated as i64, step as i64).ok();
+            extent.allocated += step;
         }
-        drop(progress);
-        self.turned.notify_all();
-        self.output.writing(self.output.file().write_all_at(block, offset))
+        self.output.writing(self.output.file().write_all_at(bytes, offset))
+    }
+
+    /// Adds bytes while no job is under way.
+    pub fn append(&self, bytes: &[u8]) -> Result<()> {
+        self.write(self.packed(bytes)?.as_deref().unwrap_or(bytes))
+    }
+
+    /// Adds the block of job number `job` after those of all earlier jobs, and returns one for the next job.
+    ///
+    /// The kernel lets one thread write to a file at a time, and makes the others spin. So a worker that finds
+    /// another writing leaves its block to that one, and goes on.
+    pub fn submit(&self, job: usize, mut block: Block) -> Result<Block> {
+        if let Some(packed) = self.packed(&block.bytes[..block.len])? {
+            block.len = packed.len();
+            block.bytes.splice(..packed.len().min(block.bytes.len()), packed);
+        }
+        let is_far_ahead = |queue: &mut Queue| job > queue.turn + WAITING_BLOCKS * worker_count() && !queue.has_failed;
+        let mut queue = self.turned.wait_while(self.lock(), is_far_ahead).unwrap_or_else(PoisonError::into_inner);
+        queue.waiting.insert(job, block);
+        while !queue.is_writing
+            && let turn = queue.turn
+            && let Some(block) = queue.waiting.remove(&turn)
+        {
+            queue.is_writing = true;
+            drop(queue);
+            self.write(&block.bytes[..block.len])?;
+            queue = self.lock();
+            (queue.is_writing, queue.turn) = (false, turn + 1);
+            queue.spare.push(block);
+            self.turned.notify_all();
+        }
+        Ok(Block { len: 0, ..queue.spare.pop().unwrap_or_default() })
     }
 
     /// Lets the jobs that wait for their turn go, since it will never come.
@@ -84,7 +125,7 @@ impl<'f> Pipeline<'f> {
 
     /// Gives back what was allocated ahead, and returns the length.
     pub fn finish(&self) -> Result<u64> {
-        let length = self.lock().length;
+        let length = self.extent.lock().unwrap_or_else(PoisonError::into_inner).length;
         self.output.writing(self.output.file().set_len(length)).map(|()| length)
     }
 }

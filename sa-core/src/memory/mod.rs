@@ -94,9 +94,27 @@ pub trait MemoryExt: Memory {
 
     /// An unsigned integer of up to 8 bytes.
     fn uint(&self, at: Addr, width: u64) -> Read<u64> {
-        let mut bytes = [0; 8];
-        self.read(at, &mut bytes[..width.min(8) as usize])?;
-        Ok(u64::from_le_bytes(bytes))
+        // A copy of a fixed size needs no call.
+        match width {
+            1 => self.u8(at).map(u64::from),
+            4 => self.u32(at).map(u64::from),
+            8 => self.u64(at),
+            _ => {
+                let mut bytes = [0; 8];
+                self.read(at, &mut bytes[..width.min(8) as usize]).map(|()| u64::from_le_bytes(bytes))
+            }
+        }
+    }
+
+    /// An array of unsigned 16-bit integers.
+    fn u16s(&self, at: Addr, count: u64) -> Read<Vec<u16>> {
+        Ok(self
+            .bytes(at, count.saturating_mul(2))?
+            .as_chunks()
+            .0
+            .iter()
+            .map(|unit| u16::from_le_bytes(*unit))
+            .collect())
     }
 
     /// A run of at most [`MAX_READ`] bytes.

@@ -16,7 +16,7 @@ use unwind::UnwindTables;
 const MAX_SEGMENT_MAPPINGS: usize = 16;
 
 /// A place in a library.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct NativeSymbol {
     /// The library's file name.
     pub library: String,

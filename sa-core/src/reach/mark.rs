@@ -6,8 +6,9 @@
 
 use super::scan::{Edges, Scanner};
 use crate::Result;
-use crate::heap::{Bitmap, Found, Measured, ObjectSet, Scratch, Shared, Sink, Window, in_parallel};
+use crate::heap::{Bitmap, Found, Measured, ObjectSet, Scratch, Shared, Sink, Window};
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits};
+use crate::parallel::in_parallel;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};

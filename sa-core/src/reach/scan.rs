@@ -21,6 +21,39 @@ enum Scan {
     Chunk(Range<u32>),
 }
 
+/// Where a class says that its objects hold references.
+enum Slots {
+    /// From this offset on.
+    Elements(u8),
+    /// At these offsets. A weak reference has its `referent` and `discovered` besides.
+    Fields(Vec<u32>, Option<[u64; 2]>),
+}
+
+impl Slots {
+    fn of(class: Class) -> Read<Self> {
+        if let Shape::Array { header, element: b'L', .. } = class.shape()? {
+            return Ok(Self::Elements(header));
+        }
+        let (mut offsets, mut weak) = (class.reference_offsets()?, None);
+        if !class.is_array()?
+            && class.vm.memory.u8(class.address + class.vm.layout.class.reference_kind)? != 0
+            && let Some((referent, _)) = class.inherited_field("referent")?
+        {
+            // The collectors' map leaves out the fields that they treat in their own way.
+            let offset = |name: &'static str| Ok(class.inherited_field(name)?.ok_or(Fault::Missing(name))?.0);
+            offsets.push(offset("next")? as u32);
+            if class.extends("java/lang/ref/SoftReference")? || class.extends("java/lang/ref/FinalReference")? {
+                offsets.push(referent as u32);
+            } else {
+                weak = Some([referent, offset("discovered")?]);
+            }
+            offsets.sort_unstable();
+            offsets.dedup();
+        }
+        Ok(Self::Fields(offsets, weak))
+    }
+}
+
 /// What a scan finds.
 pub(super) trait Edges {
     /// The field or element at `slot` names `target`, which is not null.
@@ -56,45 +89,31 @@ impl<'h> Scanner<'h> {
             reference_fields: [0; 2],
             static_fields: bytes.into(),
         };
-        for (number, class) in (0..).zip(heap.classes()) {
-            let scan = scanner.plan(class, number);
-            scanner.scans.push(
-                vm.salvage(scan, || format!("the references of class {:?} are not followed", class.address))
-                    .unwrap_or(Scan::Fields(0..0)),
-            );
-        }
+        let described = vm.in_parts(&classes.addresses, |vm, addresses| {
+            let describe = |&address: &Addr| {
+                let lost = || format!("the references of class {address:?} are not followed");
+                vm.salvage(Slots::of(vm.class_at(address)), lost).unwrap_or(Slots::Fields(Vec::new(), None))
+            };
+            addresses.iter().map(describe).collect::<Vec<Slots>>()
+        });
+        (0..).zip(described.into_iter().flatten()).for_each(|(number, slots)| scanner.add(number, slots));
         Ok(scanner)
     }
 
-    fn plan(&mut self, class: Class, number: u32) -> Read<Scan> {
-        match class.shape()? {
-            Shape::Array { header, element: b'L', .. } => return Ok(Scan::Elements(header)),
-            Shape::Array { .. } => return Ok(Scan::Fields(0..0)),
-            Shape::Instance { .. } => {}
-        }
-        let mut offsets = class.reference_offsets()?;
-        let mut is_weak = false;
-        if class.vm.memory.u8(class.address + class.vm.layout.class.reference_kind)? != 0
-            && let Some((referent, _)) = class.inherited_field("referent")?
-        {
-            // The collectors' map leaves out the fields that they treat in their own way.
-            let offset = |name: &'static str| Ok(class.inherited_field(name)?.ok_or(Fault::Missing(name))?.0);
-            self.reference_fields = [referent, offset("discovered")?];
-            offsets.push(offset("next")? as u32);
-            is_weak =
-                !class.extends("java/lang/ref/SoftReference")? && !class.extends("java/lang/ref/FinalReference")?;
-            offsets.extend((!is_weak).then_some(referent as u32));
-            offsets.sort_unstable();
-            offsets.dedup();
-        }
+    fn add(&mut self, number: u32, slots: Slots) {
+        let (offsets, weak) = match slots {
+            Slots::Elements(header) => return self.scans.push(Scan::Elements(header)),
+            Slots::Fields(offsets, weak) => (offsets, weak),
+        };
         let fields = self.offsets.len() as u32..(self.offsets.len() + offsets.len()) as u32;
         self.offsets.extend(offsets);
-        Ok(match Some(number) {
-            _ if is_weak => Scan::Weak(fields),
+        self.reference_fields = weak.unwrap_or(self.reference_fields);
+        self.scans.push(match Some(number) {
+            _ if weak.is_some() => Scan::Weak(fields),
             number if number == self.classes.mirror_class => Scan::Mirror(fields),
             number if number == self.classes.chunk_class.map(|(chunk, _)| chunk) => Scan::Chunk(fields),
             _ => Scan::Fields(fields),
-        })
+        });
     }
 
     #[inline(always)]

@@ -5,8 +5,9 @@ use super::roots::{Roots, loader_references};
 use super::scan::Scanner;
 use crate::Result;
 use crate::gc::Collector;
-use crate::heap::{Heap, ObjectSet, Sink, worker_count};
+use crate::heap::{ClassTable, Heap, ObjectSet, Sink};
 use crate::memory::{Addr, MemoryExt, Read};
+use crate::parallel::worker_count;
 use crate::stack::{Stacks, Trust};
 use crate::vm::{Collection, LoaderData};
 
@@ -48,7 +49,8 @@ impl<'s> Heap<'s> {
         let marker = Marker::new(&self.shared, &scanner)?;
         let count = worker_count();
         let mut workers: Vec<Worker<S>> = (0..count).map(|_| marker.worker(new_sink(), with_weak, count)).collect();
-        let Roots { list, mut loaders, .. } = Roots::find(self, &stacks, with_weak)?;
+        let Roots { list, loaders, .. } = Roots::find(self, &stacks, with_weak)?;
+        let mut loaders: Vec<Addr> = loaders.iter().map(|loader| loader.address).collect();
         let mut pending = Pending::default();
         list.into_iter().for_each(|root| pending.add(root.address, root.trust));
         pending.exact.extend(self.arrays_being_copied());
@@ -69,14 +71,26 @@ impl<'s> Heap<'s> {
                     "the frames of a virtual thread are not followed".into()
                 });
             }
-            let has_instance = |number: u32| workers.iter().any(|worker| worker.found.has_instance[number as usize]);
-            for loader in loaders.extract_if(.., |loader| {
-                (with_weak && !is_certain) || self.is_reached(*loader, &marker.marked, has_instance).unwrap_or(true)
-            }) {
-                let visited = loader_references(vm, loader, &mut |address, trust| {
-                    pending.add(address, if is_certain { trust } else { Trust::Guessed })
-                });
-                vm.salvage(visited, || "some references of a class loader are lost".into());
+            let instances: Vec<&[bool]> = workers.iter().map(|worker| &worker.found.has_instance[..]).collect();
+            let reached = Reached { classes: &self.shared.classes, marked: &marker.marked, instances: &instances };
+            let parts = vm.in_parts(&std::mem::take(&mut loaders), |vm, loaders| {
+                let (mut found, mut unreached) = (Pending::default(), Vec::new());
+                for loader in loaders.iter().map(|&address| vm.loader_at(address)) {
+                    if (with_weak && !is_certain) || reached.includes(loader).unwrap_or(true) {
+                        let visited = loader_references(vm, loader, &mut |address, trust| {
+                            found.add(address, if is_certain { trust } else { Trust::Guessed })
+                        });
+                        vm.salvage(visited, || "some references of a class loader are lost".into());
+                    } else {
+                        unreached.push(loader.address);
+                    }
+                }
+                (found, unreached)
+            });
+            for (found, unreached) in parts {
+                pending.exact.extend(found.exact);
+                pending.guessed.extend(found.guessed);
+                loaders.extend(unreached);
             }
             if !pending.exact.is_empty() {
                 continue;
@@ -112,15 +126,26 @@ impl<'s> Heap<'s> {
         let sinks = workers.into_iter().map(|worker| worker.sink).collect();
         Ok((marker.marked, sinks))
     }
+}
 
+/// What marking has reached so far.
+struct Reached<'r> {
+    classes: &'r ClassTable,
+    marked: &'r ObjectSet,
+    /// For each worker and class, whether an instance is marked.
+    instances: &'r [&'r [bool]],
+}
+
+impl Reached<'_> {
     /// Whether a loader's object, or one of its classes or their instances, is marked.
-    fn is_reached(&self, loader: LoaderData<'s>, marked: &ObjectSet, has_instance: impl Fn(u32) -> bool) -> Read<bool> {
-        if !loader.is_for_one_class()? && loader.object()?.is_some_and(|object| marked.contains(object.address)) {
+    fn includes(&self, loader: LoaderData) -> Read<bool> {
+        if !loader.is_for_one_class()? && loader.object()?.is_some_and(|object| self.marked.contains(object.address)) {
             return Ok(true);
         }
+        let has_instance = |number: u32| self.instances.iter().any(|has_instance| has_instance[number as usize]);
         for class in loader.classes() {
-            if self.shared.classes.number_of(class.address).is_some_and(&has_instance)
-                || class.mirror()?.is_some_and(|mirror| marked.contains(mirror.address))
+            if self.classes.number_of(class.address).is_some_and(has_instance)
+                || class.mirror()?.is_some_and(|mirror| self.marked.contains(mirror.address))
             {
                 return Ok(true);
             }

@@ -128,6 +128,7 @@ impl<'s> VirtualThreads<'s> {
             }
         }
         let is_complete = root.is_some() && threads.len() < limit;
+        threads.sort_unstable_by_key(|thread| thread.address);
         threads.retain(|thread| thread.class() == Ok(self.class));
         Ok((threads.into_iter().map(ThreadObject).collect(), is_complete))
     }

@@ -90,7 +90,7 @@ struct Stopped {
 /// A stopped process. Dropping it lets the process run on.
 pub struct Pause {
     hold: Arc<Hold>,
-    replies: Receiver<Result<Stopped>>,
+    replies: Mutex<Receiver<Result<Stopped>>>,
     stopped: Stopped,
 }
 
@@ -114,14 +114,14 @@ impl Pause {
         let mut active = ACTIVE.lock().unwrap_or_else(PoisonError::into_inner);
         active.retain(|earlier| earlier.strong_count() > 0);
         active.push(Arc::downgrade(&hold));
-        Ok(Self { hold, replies, stopped: Stopped::default() })
+        Ok(Self { hold, replies: Mutex::new(replies), stopped: Stopped::default() })
     }
 
     /// Stops the threads with these ids or, with `None`, every thread that still runs.
     pub fn stop(&mut self, tids: Option<Vec<i32>>) -> Result<()> {
         self.hold.requests.send(Request::Stop(tids)).ok();
         // If the pause has ended already, every read will say so.
-        let Ok(more) = self.replies.recv() else { return Ok(()) };
+        let Ok(more) = self.replies.get_mut().unwrap_or_else(PoisonError::into_inner).recv() else { return Ok(()) };
         let more = more?;
         self.stopped.threads.extend(more.threads);
         self.stopped.foreign.extend(more.foreign);

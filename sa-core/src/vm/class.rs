@@ -2,6 +2,7 @@ use super::{Method, Object, Shape, Snapshot};
 use crate::layout::class::{ARRAY_POINTER_DATA, Classes};
 use crate::memory::{Addr, Fault, MemoryExt, Read, chain, ensure};
 use rustc_hash::FxHashSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// A hidden class's name ends in an address, which is shorter if the class comes from the archive.
@@ -27,7 +28,7 @@ pub struct LoaderData<'s> {
 }
 
 /// A named module.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
 #[allow(missing_docs)]
 pub struct Module {
     pub name: String,
@@ -48,16 +49,25 @@ impl<'s> Snapshot<'s> {
     }
 
     /// Every loader's data, the newest first. A list that cannot be followed is recorded as a gap.
-    pub fn loaders(&'s self) -> impl Iterator<Item = LoaderData<'s>> {
+    pub fn loaders(&'s self) -> impl DoubleEndedIterator<Item = LoaderData<'s>> {
+        let known = self.caches.borrow().loaders.clone();
+        let addresses = known.unwrap_or_else(|| self.visit_loaders(|_| ()));
+        (0..addresses.len()).map(move |index| LoaderData { vm: self, address: addresses[index] })
+    }
+
+    /// Follows the list and remembers it. Each loader is visited while its memory is in the cache.
+    pub(crate) fn visit_loaders(&'s self, mut visit: impl FnMut(LoaderData<'s>)) -> Rc<[Addr]> {
         let layout = &self.layout.class;
-        let first = self
-            .salvage(self.memory.ptr(layout.first_loader), || "the class loaders are lost".into())
-            .unwrap_or_default();
-        let loaders = self
-            .memory
-            .list(first, layout.loader_next)
-            .filter_map(|loader| self.salvage(loader, || "some class loaders are lost".into()));
-        loaders.map(|address| LoaderData { vm: self, address })
+        let first = self.salvage(self.memory.ptr(layout.first_loader), || "the class loaders are lost".into());
+        let addresses: Rc<[Addr]> = (self.memory.list(first.unwrap_or_default(), layout.loader_next))
+            .filter_map(|loader| self.salvage(loader, || "some class loaders are lost".into()))
+            .inspect(|&address| visit(LoaderData { vm: self, address }))
+            .collect();
+        self.caches.borrow_mut().loaders.insert(addresses).clone()
+    }
+
+    pub(crate) fn loader_at(&'s self, address: Addr) -> LoaderData<'s> {
+        LoaderData { vm: self, address }
     }
 
     /// Every loaded class, with array types and hidden classes.
@@ -65,15 +75,10 @@ impl<'s> Snapshot<'s> {
         self.loaders().flat_map(LoaderData::classes)
     }
 
-    /// The classes that have this name, which is written with slashes. Each loader can define one.
-    pub fn classes_named(&'s self, name: &str) -> impl Iterator<Item = Class<'s>> {
-        self.classes().filter(move |class| class.has_name(name))
-    }
-
     /// The JDK's own class of this name, which is written with slashes, if it has been loaded.
     pub fn boot_class(&'s self, name: &str) -> Option<Class<'s>> {
         // The boot loader is the oldest.
-        self.loaders().last()?.classes().find(|class| class.has_name(name))
+        self.loaders().next_back()?.classes().find(|class| class.has_name(name))
     }
 
     /// The system properties, in the order of their table.
@@ -112,13 +117,12 @@ impl<'s> Snapshot<'s> {
 impl<'s> LoaderData<'s> {
     /// The classes that the loader has defined. A list that cannot be followed is recorded as a gap.
     pub fn classes(self) -> impl Iterator<Item = Class<'s>> {
-        let (vm, layout) = (self.vm, &self.vm.layout.class);
-        let lost = || "some classes are lost".to_owned();
-        let first = vm.salvage(vm.memory.ptr(self.address + layout.loader_classes), lost).unwrap_or_default();
-        vm.memory
-            .list(first, layout.next_in_loader)
-            .filter_map(move |class| vm.salvage(class, lost))
-            .map(|address| vm.class_at(address))
+        self.first_class().into_iter().flat_map(Class::and_later_in_loader)
+    }
+
+    pub(crate) fn first_class(self) -> Option<Class<'s>> {
+        let first = self.vm.memory.ptr(self.address + self.vm.layout.class.loader_classes);
+        Some(self.vm.class_at(self.vm.salvage(first, || "some classes are lost".into())?.non_null()?))
     }
 
     /// The `ClassLoader`, which the boot loader does not have.
@@ -145,6 +149,13 @@ impl<'s> Class<'s> {
 
     pub(crate) fn pointer(self, offset: u64) -> Read<Addr> {
         self.vm.memory.ptr(self.address + offset)
+    }
+
+    /// This class and those that follow it in its loader's list.
+    pub(crate) fn and_later_in_loader(self) -> impl Iterator<Item = Self> {
+        let vm = self.vm;
+        let addresses = vm.memory.list(self.address, self.layout().next_in_loader);
+        addresses.filter_map(|class| vm.salvage(class, || "some classes are lost".into())).map(|at| vm.class_at(at))
     }
 
     /// The name as a class file has it, such as `java/lang/String` or `[I`, in modified UTF-8.

@@ -140,8 +140,7 @@ impl<'s> Class<'s> {
         }
         let length = memory.u32(array)?;
         ensure(length <= 7 * MAX_FIELDS, array, "field table")?;
-        let bytes = memory.bytes(array + ARRAY_SMALL_DATA, 2 * u64::from(length))?;
-        Ok(decode_groups(&bytes.as_chunks().0.iter().map(|slot| u16::from_le_bytes(*slot)).collect::<Vec<_>>()))
+        Ok(decode_groups(&memory.u16s(array + ARRAY_SMALL_DATA, length.into())?))
     }
 
     fn name_field(self, entry: FieldEntry) -> Read<Field> {
@@ -159,7 +158,8 @@ impl<'s> Class<'s> {
     /// The offset and kind of an instance field. The topmost class that declares the name wins, so that a subclass
     /// of one of the JDK's classes cannot hide the field that is meant.
     pub(crate) fn inherited_field(self, name: &'static str) -> Read<Option<(u64, u8)>> {
-        if let Some(&known) = self.vm.caches.borrow().named_fields.get(&(self.address, name)) {
+        let key = (self.address, name.as_ptr(), name.len());
+        if let Some(&known) = self.vm.caches.borrow().named_fields.get(&key) {
             return Ok(known);
         }
         let mut found = None;
@@ -173,7 +173,7 @@ impl<'s> Class<'s> {
                 break;
             }
         }
-        self.vm.caches.borrow_mut().named_fields.insert((self.address, name), found);
+        self.vm.caches.borrow_mut().named_fields.insert(key, found);
         Ok(found)
     }
 

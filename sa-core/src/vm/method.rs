@@ -194,7 +194,7 @@ impl<'s> Method<'s> {
             let bytes = 2 * values_per_entry * u64::from(memory.u16(end - 2)?);
             end = end - 2 - bytes;
             ensure(end >= self.code_start(), self.address, "method")?;
-            Ok(Some(memory.bytes(end, bytes)?.as_chunks().0.iter().map(|value| u16::from_le_bytes(*value)).collect()))
+            memory.u16s(end, bytes / 2).map(Some)
         };
         tables.parameters = table(method_has::PARAMETERS, 2)?;
         tables.checked_exceptions = table(method_has::CHECKED_EXCEPTIONS, 1)?.unwrap_or_default();

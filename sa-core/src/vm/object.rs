@@ -228,12 +228,10 @@ impl<'s> Object<'s> {
         ensure(kind == b'C' || (is_string && kind == b'B'), self.address, "string")?;
         let unit_bytes = if kind == b'C' || self.integer("coder")? != 0 { 2 } else { 1 };
         let units = array.length()? * element_bytes / unit_bytes;
-        let bytes = self.vm.memory.bytes(array.address + header, units.min(limit) * unit_bytes)?;
+        let (memory, start) = (&self.vm.memory, array.address + header);
         let text = match unit_bytes {
-            1 => bytes.into_iter().map(char::from).collect(),
-            _ => String::from_utf16_lossy(
-                &bytes.as_chunks().0.iter().map(|unit| u16::from_le_bytes(*unit)).collect::<Vec<_>>(),
-            ),
+            1 => memory.bytes(start, units.min(limit))?.into_iter().map(char::from).collect(),
+            _ => String::from_utf16_lossy(&memory.u16s(start, units.min(limit))?),
         };
         Ok((text, units))
     }

@@ -3,16 +3,20 @@ use crate::gc::{Collector, HeapMap, References};
 use crate::layout::Layout;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, SharedMemory};
 use crate::native::Libraries;
+use crate::parallel::{in_parallel, worker_count};
 use crate::target::{OsThread, Pause};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Enough for the metadata of a large application, and well within the cap on memory.
 const CACHE_BYTES: usize = 16 << 20;
 /// A report lists at most this many gaps, and says how many more there were.
 const MAX_DAMAGE: usize = 1000;
+/// Fewer classes or threads than this are read before another worker has filled its caches.
+const MIN_PART: usize = 1024;
 
 /// What the collector was doing when the snapshot was taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -29,7 +33,7 @@ pub enum Collection {
 /// A JVM that holds still. Dropping the snapshot of a process lets it run on.
 pub struct Snapshot<'j> {
     // This comes first, so that the JVM runs again before the caches are freed.
-    pause: Option<Pause>,
+    pause: Option<Arc<Pause>>,
     jvm: &'j Jvm,
     pub(crate) layout: &'j Layout,
     pub(crate) memory: PageCache,
@@ -45,7 +49,9 @@ pub struct Snapshot<'j> {
 #[derive(Default)]
 pub(super) struct Caches {
     pub fields: FxHashMap<Addr, Rc<[Field]>>,
-    pub named_fields: FxHashMap<(Addr, &'static str), Option<(u64, u8)>>,
+    /// By the class and by where the name is in this program, which is quicker to compare than its letters.
+    pub named_fields: FxHashMap<(Addr, *const u8, usize), Option<(u64, u8)>>,
+    pub loaders: Option<Rc<[Addr]>>,
     pub class_names: FxHashMap<Addr, Arc<str>>,
     pub containers: FxHashMap<Addr, Option<Arc<str>>>,
     /// By their objects, where headers do not point at them.
@@ -89,7 +95,45 @@ impl<'j> Snapshot<'j> {
     }
 
     pub(super) fn holding(self, pause: Pause) -> Self {
-        Self { pause: Some(pause), ..self }
+        Self { pause: Some(Arc::new(pause)), ..self }
+    }
+
+    /// Runs `work` on consecutive parts of `items`, on all cores if there are many, and returns the results in order.
+    ///
+    /// Caches and handles belong to one thread, so each part gets a snapshot of its own of the same instant.
+    pub(crate) fn in_parts<I: Sync, T: Send>(&self, items: &[I], work: impl Fn(&Snapshot, &[I]) -> T + Sync) -> Vec<T> {
+        if items.len() < 2 * MIN_PART || worker_count() == 1 {
+            return vec![work(self, items)];
+        }
+        let parts: Vec<&[I]> = items.chunks(items.len().div_ceil(worker_count()).max(MIN_PART)).collect();
+        let &Self { jvm, layout, collection, may_be_repeated, ref pause, ref references, ref progress, .. } = self;
+        let (source, next) = (self.memory.source(), AtomicUsize::new(0));
+        let mut done: Vec<Vec<(usize, T, Findings)>> = parts.iter().map(|_| Vec::new()).collect();
+        in_parallel(&mut done, |done| {
+            let own = Snapshot {
+                pause: pause.clone(),
+                jvm,
+                layout,
+                memory: PageCache::new(source.clone(), CACHE_BYTES / 2 / parts.len()),
+                references: references.clone(),
+                progress: progress.clone(),
+                collection,
+                may_be_repeated,
+                caches: RefCell::default(),
+                findings: RefCell::default(),
+            };
+            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            done.extend(indexes.map_while(|index| Some((index, work(&own, parts.get(index)?), own.findings.take()))));
+        });
+        let mut done: Vec<_> = done.into_iter().flatten().collect();
+        done.sort_by_key(|(index, ..)| *index);
+        let merge = |(_, result, findings): (usize, T, Findings)| {
+            findings.damage.into_iter().for_each(|damage| self.damage(damage.description));
+            findings.notes.into_iter().for_each(|note| self.note(note));
+            self.findings.borrow_mut().unlisted_damage += findings.unlisted_damage;
+            result
+        };
+        done.into_iter().map(merge).collect()
     }
 
     /// The JVM.
@@ -109,15 +153,11 @@ impl<'j> Snapshot<'j> {
 
     /// The threads that the kernel knows, with their registers.
     pub fn os_threads(&self) -> &[OsThread] {
-        self.pause
-            .as_ref()
-            .map(Pause::threads)
-            .or_else(|| Some(self.jvm.target().as_core()?.threads()))
-            .unwrap_or_default()
+        self.pause().map(Pause::threads).or_else(|| Some(self.jvm.target().as_core()?.threads())).unwrap_or_default()
     }
 
     pub(super) fn pause(&self) -> Option<&Pause> {
-        self.pause.as_ref()
+        self.pause.as_deref()
     }
 
     /// Fails if the pause has ended early.

@@ -21,14 +21,14 @@ impl<'s> Reader<'s> {
             mirror_of: Some(class.name()?),
         };
         entry.frames[top].locks.insert(0, Lock { state: LockState::ClassInitialization, object: object.clone() });
-        entry.waits_for = Some(Wait {
+        entry.waits_for = Some(Box::new(Wait {
             kind: WaitKind::ClassInitialization,
             object,
             monitor: None,
             owner_id: None,
             owner: None,
             clue: LockOwner::Address(initializer),
-        });
+        }));
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use crate::stack::{Activation, FoundBy, FrameKind, FrameLock, Step};
 use crate::vm::{Collection, Method};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use thin_vec::ThinVec;
 
 const LOCAL_EXTENT: Extent = Extent { depth: 0, elements: 0, characters: 200 };
 
@@ -53,7 +54,15 @@ impl JavaPlace {
 
 impl Frame {
     pub(super) fn plain(kind: FrameKind, place: Arc<Place>, found_by: FoundBy) -> Self {
-        Self { kind, place, found_by, approximate: false, deoptimized: false, locks: Vec::new(), locals: Vec::new() }
+        Self {
+            kind,
+            place,
+            found_by,
+            approximate: false,
+            deoptimized: false,
+            locks: ThinVec::new(),
+            locals: ThinVec::new(),
+        }
     }
 }
 
@@ -70,7 +79,7 @@ impl<'s> Reader<'s> {
 
     /// Appends the frames of `steps`, which belong to the thread `name`.
     pub(super) fn add_frames(&mut self, name: &str, steps: &[Step<'s>], frames: &mut Vec<Frame>) {
-        frames.reserve(steps.len());
+        frames.reserve(steps.iter().map(|step| step.frame().map_or(1, |frame| frame.activations().count())).sum());
         for step in steps {
             match step {
                 Step::Carrier => {}
@@ -121,7 +130,7 @@ impl<'s> Reader<'s> {
         })
     }
 
-    fn variables(&self, activation: &Activation<'_, 's>) -> Read<Vec<Variable>> {
+    fn variables(&self, activation: &Activation<'_, 's>) -> Read<ThinVec<Variable>> {
         let mut viewer = Viewer::new(LOCAL_EXTENT);
         Ok(self
             .stacks

@@ -44,6 +44,12 @@ struct Reader<'s> {
     places: Places,
 }
 
+impl<'s> Reader<'s> {
+    fn new(vm: &'s Snapshot<'s>, request: Request) -> Read<Self> {
+        Ok(Self { vm, stacks: Stacks::new(vm)?, request, places: Places::default() })
+    }
+}
+
 impl ThreadDump {
     /// Reads the threads of a JVM.
     pub fn capture(jvm: &Jvm, options: &Options, request: Request) -> Result<Report<Self>> {
@@ -56,7 +62,7 @@ impl ThreadDump {
 
     /// The part that needs the JVM to hold still. [`Self::complete`] adds the rest.
     pub fn read(vm: &Snapshot, jvm: Identity, request: Request) -> Result<Self> {
-        let mut reader = Reader { vm, stacks: Stacks::new(vm)?, request, places: Places::default() };
+        let mut reader = Reader::new(vm, request)?;
         let clock = os::Clock::of(vm.jvm());
         let java_threads = vm.java_threads();
         let mut threads: Vec<Thread> =
@@ -106,12 +112,12 @@ impl ThreadDump {
         }
         self.deadlocks = deadlock::find(self);
         let mounted = self.threads.iter().filter_map(|carrier| carrier.mounted.as_deref().cloned());
-        self.virtual_threads = if request.virtual_threads {
-            mounted.chain(std::mem::take(&mut self.virtual_threads)).collect()
+        if request.virtual_threads {
+            self.virtual_threads.extend(mounted);
+            self.virtual_threads.sort_by_cached_key(|thread| thread.id);
         } else {
-            Vec::new()
-        };
-        self.virtual_threads.sort_by_key(|thread| thread.id);
+            self.virtual_threads.clear();
+        }
     }
 
     /// The platform threads, the virtual threads that they carry, and the unmounted ones. Each comes once.

@@ -7,6 +7,7 @@ use crate::stack::{FoundBy, FrameKind};
 use crate::vm::{Identity, Module, Object, ThreadState};
 use serde::Serialize;
 use std::sync::Arc;
+use thin_vec::ThinVec;
 
 /// The threads of a JVM at one instant.
 #[derive(Debug, Clone, Serialize)]
@@ -99,7 +100,7 @@ pub struct Thread {
     pub frames: Vec<Frame>,
     /// The lock or the class that keeps the thread from running.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub waits_for: Option<Wait>,
+    pub waits_for: Option<Box<Wait>>,
     /// The `java.util.concurrent` locks that it owns, if they were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synchronizers: Option<Vec<ObjectName>>,
@@ -156,7 +157,7 @@ impl Status {
     }
 }
 
-/// One line of a stack trace.
+/// One line of a stack trace. A dump can have millions, so it is kept small.
 #[derive(Debug, Clone, Serialize)]
 pub struct Frame {
     /// What runs there.
@@ -173,15 +174,15 @@ pub struct Frame {
     #[serde(skip_serializing_if = "is_false")]
     pub deoptimized: bool,
     /// What the frame holds or waits for, in the order of the JVM's own dump.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub locks: Vec<Lock>,
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
+    pub locks: ThinVec<Lock>,
     /// The arguments and local variables, if they were asked for.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub locals: Vec<Variable>,
+    #[serde(skip_serializing_if = "ThinVec::is_empty")]
+    pub locals: ThinVec<Variable>,
 }
 
 /// A place in the code.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 #[allow(missing_docs)]
 pub enum Place {
@@ -205,7 +206,7 @@ pub enum Place {
 }
 
 /// A signal that interrupted a frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub struct Signal {
     /// The signal's number.
     pub number: i32,
@@ -214,7 +215,7 @@ pub struct Signal {
 }
 
 /// A place in a Java method.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 #[allow(missing_docs)]
 pub struct JavaPlace {
     pub class: Arc<str>,

@@ -43,16 +43,16 @@ impl Thread {
 
     /// Notes in the newest frame, and for the search for deadlocks, what the thread waits for.
     pub(super) fn add_waits(&mut self, object: ThreadObject, obstacles: Obstacles) -> Read<()> {
-        let monitor_wait = |(object, monitor): (Object, Option<Monitor>)| -> Read<Wait> {
+        let monitor_wait = |(object, monitor): (Object, Option<Monitor>)| -> Read<Box<Wait>> {
             let clue = monitor.map_or_else(|| object.lock_owner(), Monitor::owner)?;
-            Ok(Wait {
+            Ok(Box::new(Wait {
                 kind: WaitKind::Monitor,
                 object: ObjectName::of(object)?,
                 monitor: monitor.map(|monitor| monitor.address),
                 owner_id: None,
                 owner: None,
                 clue,
-            })
+            }))
         };
         let mut first_line = None;
         if self.is_in_wait() {
@@ -70,14 +70,14 @@ impl Thread {
                 .flatten()
             {
                 let owner = ThreadObject(owner);
-                self.waits_for = Some(Wait {
+                self.waits_for = Some(Box::new(Wait {
                     kind: WaitKind::Synchronizer,
                     object: ObjectName::of(blocker)?,
                     monitor: None,
                     owner_id: Some(owner.id()?),
                     owner: Some(owner.name()?),
                     clue: LockOwner::Nobody,
-                });
+                }));
             }
         }
         let top_locks = self.top().map(|top| &mut self.frames[top].locks);

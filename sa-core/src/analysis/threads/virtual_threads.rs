@@ -1,13 +1,13 @@
 //! The entries of virtual threads.
 
 use super::platform::Obstacles;
-use super::{Reader, Status, Thread};
+use super::{Reader, Request, Status, Thread};
 use crate::Result;
 use crate::heap::Heap;
-use crate::memory::Read;
+use crate::memory::{Addr, Fault, Read};
 use crate::reach::Selection;
 use crate::stack::{LocalValue, Step, VirtualState, VirtualThreads};
-use crate::vm::{JavaThread, Object, ThreadObject};
+use crate::vm::{JavaThread, Object, Snapshot, ThreadObject};
 use rustc_hash::FxHashSet;
 
 /// Without a request for virtual threads, this many are still searched for deadlocks. More would lengthen the pause.
@@ -33,7 +33,7 @@ impl<'s> Reader<'s> {
 
     /// All unmounted virtual threads if they were asked for, and otherwise those that wait for a lock.
     pub(super) fn unmounted_threads(
-        &mut self,
+        &self,
         java_threads: &[JavaThread<'s>],
         platform: &[Thread],
     ) -> Result<Vec<Thread>> {
@@ -65,22 +65,18 @@ impl<'s> Reader<'s> {
         }
         let mut seen: FxHashSet<_> = platform.iter().filter_map(|carrier| carrier.mounted.as_ref()?.object).collect();
         // The owner of a lock that a platform thread waits for is examined in any case.
-        objects.extend(
-            owners
-                .iter()
-                .filter_map(|waiter| lock_owner(*waiter).ok()?)
-                .filter(|owner| owner.0.class() == Ok(all.class)),
-        );
-        let mut entries = Vec::new();
-        while let Some(object) = objects.pop() {
-            if seen.insert(object.0.address) {
-                entries.extend(
-                    vm.salvage(self.unmounted_thread(&all, object), || "a virtual thread is lost".into()).flatten(),
-                );
-                objects.extend(
-                    lock_owner(object).ok().flatten().filter(|owner| !is_complete && owner.0.class() == Ok(all.class)),
-                );
+        let virtual_owner = |waiter| lock_owner(waiter).ok()?.filter(|owner| owner.0.class() == Ok(all.class));
+        objects.extend(owners.into_iter().filter_map(virtual_owner));
+        let (mut entries, request) = (Vec::new(), self.request);
+        while !objects.is_empty() {
+            let mut addresses: Vec<Addr> =
+                objects.drain(..).map(|object| object.0.address).filter(|&address| seen.insert(address)).collect();
+            addresses.sort_unstable();
+            for part in vm.in_parts(&addresses, |vm, addresses| read_unmounted(vm, request, addresses)) {
+                if entries.is_empty() { entries = part? } else { entries.append(&mut part?) }
             }
+            let waiters = addresses.into_iter().filter(|_| !is_complete).map(|address| Object { vm, address });
+            objects.extend(waiters.filter_map(|waiter| virtual_owner(ThreadObject(waiter))));
         }
         Ok(entries)
     }
@@ -129,6 +125,16 @@ impl<'s> Reader<'s> {
             }
         })
     }
+}
+
+fn read_unmounted(vm: &Snapshot, request: Request, addresses: &[Addr]) -> Read<Vec<Thread>> {
+    let mut reader = Reader::new(vm, request)?;
+    let all = VirtualThreads::find(vm)?.ok_or(Fault::Missing("virtual threads"))?;
+    let read = |&address: &Addr| {
+        let entry = reader.unmounted_thread(&all, ThreadObject(Object { vm, address }));
+        vm.salvage(entry, || "a virtual thread is lost".into()).flatten()
+    };
+    Ok(addresses.iter().filter_map(read).collect())
 }
 
 /// The owner of the `java.util.concurrent` lock that `waiter` is parked on.

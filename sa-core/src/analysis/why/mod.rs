@@ -111,8 +111,7 @@ impl Finding {
     fn showing<'t>(mut self, threads: impl IntoIterator<Item = &'t Thread>) -> Self {
         let (mut groups, mut indexes) = (Vec::<StackGroup>::new(), rustc_hash::FxHashMap::default());
         for thread in threads {
-            // Frames at the same place share it.
-            let places: Vec<_> = thread.frames.iter().map(|frame| std::sync::Arc::as_ptr(&frame.place)).collect();
+            let places: Vec<_> = thread.frames.iter().map(|frame| &frame.place).collect();
             let index = *indexes.entry(places).or_insert(groups.len());
             groups.extend(
                 (index == groups.len()).then(|| StackGroup { threads: Vec::new(), frames: thread.frames.clone() }),
