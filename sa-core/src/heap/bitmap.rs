@@ -99,7 +99,12 @@ impl Granules {
     /// The bit for `at`, unless no object can start there.
     #[inline(always)]
     pub fn bit_of(&self, at: Addr) -> Option<u64> {
-        let number = self.numbers.get(((at - self.first) >> Self::SHIFT) as usize)?.checked_sub(1)?;
+        Self::bit_among(self.first, &self.numbers, at)
+    }
+
+    #[inline(always)]
+    fn bit_among(first: Addr, numbers: &[u32], at: Addr) -> Option<u64> {
+        let number = numbers.get(((at - first) >> Self::SHIFT) as usize)?.checked_sub(1)?;
         at.is_word_aligned().then(|| (u64::from(number) << Self::SHIFT | (at.0 % Self::BYTES)) / 8)
     }
 
@@ -115,7 +120,26 @@ pub(crate) struct ObjectSet {
     pub bits: Bitmap,
 }
 
+/// What a loop over many references needs of an [`ObjectSet`], as a copy that can stay in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Members<'s> {
+    first: Addr,
+    numbers: &'s [u32],
+    words: &'s [AtomicU64],
+}
+
+impl Members<'_> {
+    #[inline(always)]
+    pub fn contains(self, at: Addr) -> bool {
+        let is_set = |bit: u64| self.words[bit as usize / 64].load(Ordering::Relaxed) >> (bit % 64) & 1 != 0;
+        Granules::bit_among(self.first, self.numbers, at).is_some_and(is_set)
+    }
+}
+
 impl ObjectSet {
+    /// How much of the heap one word of the bitmap stands for.
+    pub const WORD_BYTES: u64 = 8 * 64;
+
     pub fn new(map: &HeapMap, scratch: Scratch) -> Result<Self> {
         let granules = Granules::new(map);
         Ok(Self { bits: Bitmap::new(granules.bit_count(), scratch)?, granules })
@@ -123,7 +147,21 @@ impl ObjectSet {
 
     #[inline(always)]
     pub fn contains(&self, at: Addr) -> bool {
-        self.granules.bit_of(at).is_some_and(|bit| self.bits.get(bit))
+        self.members().contains(at)
+    }
+
+    #[inline(always)]
+    pub fn members(&self) -> Members<'_> {
+        Members { first: self.granules.first, numbers: &self.granules.numbers, words: self.bits.words() }
+    }
+
+    /// Saves the locked instruction, for a caller that alone writes this word of the bitmap.
+    #[inline(always)]
+    pub fn insert_alone(&self, at: Addr) {
+        if let Some(bit) = self.granules.bit_of(at) {
+            let word = &self.bits.words()[bit as usize / 64];
+            word.store(word.load(Ordering::Relaxed) | 1 << (bit % 64), Ordering::Relaxed);
+        }
     }
 
     #[inline(always)]

@@ -12,6 +12,8 @@ const MAX_CLASSES: usize = 1 << 24;
 /// Stands for the element size of a class whose instances hold their own size.
 const SIZED_BY_FIELD: u32 = 0xff;
 
+const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
 #[derive(Clone, Copy)]
 struct Slot {
     word: u64,
@@ -128,7 +130,8 @@ impl ClassTable {
     pub fn ruler(&self) -> Ruler<'_> {
         let objects = &self.objects;
         Ruler {
-            slots: &self.slots,
+            table: self,
+slots: &self.slots,
             hash_shift: self.hash_shift,
             class_at: objects.class_offset as usize & 8,
             class_bits: objects.class_mask << objects.class_shift,
@@ -187,7 +190,8 @@ impl ClassTable {
 /// Measures ordinary objects.
 #[derive(Clone, Copy)]
 pub(crate) struct Ruler<'t> {
-    slots: &'t [Slot],
+    table: &'t ClassTable,
+slots: &'t [Slot],
     hash_shift: u32,
     class_at: usize,
     class_bits: u64,
@@ -199,7 +203,7 @@ impl Ruler<'_> {
     /// The slot that has `word`, or the empty one where it would go.
     #[inline(always)]
     fn index_of(self, word: u64) -> usize {
-        let mut index = (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.hash_shift) as usize;
+        let mut index = (word.wrapping_mul(HASH_FACTOR) >> self.hash_shift) as usize;
         while self.slots[index].word != word && self.slots[index].word != EMPTY.word {
             std::hint::cold_path();
             index = (index + 1) & (self.slots.len() - 1);
@@ -225,6 +229,51 @@ impl Ruler<'_> {
         let scale = slot.number_and_scale & 0xff;
         let size = (u64::from(slot.base) + self.length(header) * u64::from(scale)) & self.size_bits;
         (scale != SIZED_BY_FIELD).then_some((slot.number_and_scale >> 8, size))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct RecentClass {
+    word: u64,
+    base: u64,
+    scale: u64,
+    number: u32,
+}
+
+impl RecentClass {
+    #[cold]
+    #[inline(never)]
+    fn load(&mut self, table: &ClassTable, word: u64) {
+let Slot { base, number_and_scale, .. } = table.slots[table.ruler().index_of(word)];
+        *self = match number_and_scale & 0xff {
+            SIZED_BY_FIELD => Self { word, ..Recent::UNKNOWN },
+            scale => Self { word, base: base.into(), scale: scale.into(), number: number_and_scale >> 8 },
+        };
+    }
+}
+
+/// The classes that one worker has met lately, in a form that takes the fewest instructions to use.
+pub(crate) struct Recent(Box<[RecentClass; Self::SLOTS]>);
+
+impl Recent {
+    const SLOTS: usize = 2048;
+    /// The size given to all that [`Ruler::measure`] cannot measure, so that a check of the room catches it too.
+    const TOO_LARGE: u64 = 1 << 48;
+    const UNKNOWN: RecentClass = RecentClass { word: EMPTY.word, base: Self::TOO_LARGE, scale: 0, number: 0 };
+
+    pub fn new() -> Self {
+        Self(Box::new([Self::UNKNOWN; Self::SLOTS]))
+    }
+
+    /// The class and the size, or a size that no heap has room for.
+    #[inline(always)]
+    pub fn measure(&mut self, ruler: Ruler, header: &[u8; HEADER_BYTES]) -> (u32, u64) {
+let word = ruler.class_word(header);
+        let recent = &mut self.0[(word.wrapping_mul(HASH_FACTOR) >> (64 - Self::SLOTS.ilog2())) as usize];
+        if recent.word != word {
+            recent.load(ruler.table, word);
+        }
+        (recent.number, (recent.base + ruler.length(header) * recent.scale) & ruler.size_bits)
     }
 }
 

@@ -8,8 +8,8 @@ mod sinks;
 mod walk;
 mod window;
 
-pub(crate) use bitmap::{Bitmap, ObjectSet, Scratch};
-pub(crate) use class_table::{ClassTable, HEADER_BYTES, Measured};
+pub(crate) use bitmap::{Bitmap, Members, ObjectSet, Scratch};
+pub(crate) use class_table::{ClassTable, HEADER_BYTES, Measured, Recent, Ruler};
 pub(crate) use sinks::Found;
 pub use sinks::Tally;
 pub(crate) use sinks::{Counts, Instances, Sink};

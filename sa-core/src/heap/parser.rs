@@ -50,6 +50,16 @@ impl<'p> Parser<'p> {
         Self { heap, memory }
     }
 
+    /// The block that has `header`, if that alone shows it to be an ordinary object.
+    #[inline(always)]
+    pub fn plain_block(&self, at: Addr, header: &[u8; HEADER_BYTES], stretch: &Stretch) -> Option<Block> {
+        let (classes, plan) = (&self.heap.classes, &self.heap.plan);
+        let is_free = plan.free_list.is_some_and(|list| list.chunk_bytes(header, &classes.objects).is_some());
+        let (class, size) = classes.ruler().measure(header).filter(|_| !is_free && plan.compaction.is_none())?;
+        let bytes = size.max(min_block_bytes(stretch.kind, &classes.objects));
+        (bytes <= stretch.limit - at).then_some(Block { object: Some((class, size)), next: at + bytes })
+    }
+
     /// The block at `at`, unless the bytes there are none that fits into `stretch`.
     pub fn block(&self, at: Addr, stretch: &Stretch) -> Read<Option<Block>> {
         let (classes, plan) = (&self.heap.classes, &self.heap.plan);

@@ -16,6 +16,12 @@ pub(crate) struct Found {
 /// Each worker has its own.
 pub(crate) trait Sink: Send {
     fn add(&mut self, object: Found);
+
+    /// As [`Self::add`], where no other worker has an object in the same [`ObjectSet::WORD_BYTES`] of the heap.
+    #[inline(always)]
+    fn add_alone(&mut self, object: Found) {
+        self.add(object);
+    }
     /// Takes back what this or another worker's sink was given, after a guessed start has proved wrong.
     fn remove(&mut self, object: Found);
 }
@@ -136,6 +142,11 @@ impl Sink for &ObjectSet {
         self.insert(object.address);
     }
 
+    #[inline(always)]
+    fn add_alone(&mut self, object: Found) {
+        self.insert_alone(object.address);
+    }
+
     fn remove(&mut self, object: Found) {
         ObjectSet::remove(self, object.address);
     }
@@ -146,6 +157,12 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
     fn add(&mut self, object: Found) {
         self.0.add(object);
         self.1.add(object);
+    }
+
+    #[inline(always)]
+    fn add_alone(&mut self, object: Found) {
+        self.0.add_alone(object);
+        self.1.add_alone(object);
     }
 
     fn remove(&mut self, object: Found) {

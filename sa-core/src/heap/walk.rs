@@ -7,14 +7,15 @@
 use super::parser::{Parser, min_block_bytes};
 use super::plan::{Kind, Stretch};
 use super::sinks::{Found, Instances, Sink};
-use super::{HEADER_BYTES, Heap, Shared, Window};
+use super::{HEADER_BYTES, Heap, ObjectSet, Recent, Shared, Window};
 use crate::gc::Generation;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits, words};
 use crate::parallel::{in_parallel, worker_count};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const LANES: usize = 4;
+const LANES: usize = 6;
 const PIECE_BYTES: Range<u64> = 256 << 10..8 << 20;
 /// How far a start is looked for. Further on, the guess is probably inside a large array.
 const GUESS_BYTES: u64 = 2 << 10;
@@ -36,21 +37,56 @@ struct Lane<'h> {
     window: Window<'h>,
 }
 
-/// The part of a lane that the fast loop needs.
-#[derive(Clone, Copy)]
+impl Lane<'_> {
+    /// Where the fast loop can go on. It leaves out both ends of the stretch, which share words of a bitmap with others.
+    fn cursor(&self) -> Option<Cursor<'_>> {
+        let (at, Stretch { start, end, .. }) = (self.outcome.next, self.stretch);
+        Cursor::new(self.window.tail(at), at, end.align_down(ObjectSet::WORD_BYTES))
+            .filter(|_| at >= start.align_up(ObjectSet::WORD_BYTES))
+    }
+}
+
+/// A place in a window at which a whole header can be read.
 struct Cursor<'w> {
-    /// The window from the current object on, cut where the stretch ends.
-    bytes: &'w [u8],
-    start: Addr,
-    /// How far an object may reach from `start`.
-    room: u64,
-    generation: Generation,
-    min_bytes: u64,
+    at: *const u8,
+    /// The last such place.
+    last: usize,
+    /// What turns a place into the address in the target.
+    distance: u64,
+    window: PhantomData<&'w [u8]>,
+}
+
+impl<'w> Cursor<'w> {
+    /// At `start`, where `bytes` begin. It stays below `end`.
+    fn new(bytes: &'w [u8], start: Addr, end: Addr) -> Option<Self> {
+        let room = bytes.len().checked_sub(HEADER_BYTES)?.min(end.0.checked_sub(start.0 + 1)? as usize);
+        let at = bytes.as_ptr();
+        Some(Self { at, last: at.addr() + room, distance: start.0.wrapping_sub(at.addr() as u64), window: PhantomData })
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &'w [u8; HEADER_BYTES] {
+        // SAFETY: `new` and `advance` keep `at` from the window's start up to `last`, where a header still fits.
+        unsafe { &*self.at.cast() }
+    }
+
+    #[inline(always)]
+    fn address(&self) -> Addr {
+        Addr(self.distance) + self.at.addr() as u64
+    }
+
+    /// Moves on, if the new place is one too. No size is large enough to wrap an address.
+    #[inline(always)]
+    fn advance(&mut self, bytes: u64) -> bool {
+let next = self.at.wrapping_add(bytes as usize);
+(next.addr() <= self.last).then(|| self.at = next).is_some()
+    }
 }
 
 struct Walker<'h, S> {
     heap: &'h Shared,
     cache: PageCache,
+    recent: Recent,
     sink: S,
     outcomes: Vec<(usize, Outcome)>,
 }
@@ -175,7 +211,13 @@ impl Heap<'_> {
 
 impl<'h, S: Sink> Walker<'h, S> {
     fn new(heap: &'h Shared, sink: S) -> Self {
-        Self { heap, cache: PageCache::new(heap.memory.clone(), WORKER_CACHE_BYTES), sink, outcomes: Vec::new() }
+        Self {
+            heap,
+            cache: PageCache::new(heap.memory.clone(), WORKER_CACHE_BYTES),
+            recent: Recent::new(),
+            sink,
+            outcomes: Vec::new(),
+        }
     }
 
     fn run_one(mut self, stretch: Stretch) -> Outcome {
@@ -201,11 +243,10 @@ impl<'h, S: Sink> Walker<'h, S> {
                 let last = lanes.len() - 1;
                 self.attend(&mut lanes, last, &mut spare_windows);
             }
-            let has_free_list = self.heap.plan.free_list.is_some();
-            let stalled = match lanes.len() {
-                0 => return,
-                LANES if has_free_list => self.lockstep::<LANES, true>(&mut lanes),
-                LANES => self.lockstep::<LANES, false>(&mut lanes),
+            let stalled = match (lanes.len(), self.heap.plan.free_list.is_some()) {
+                (0, _) => return,
+                (LANES, false) => self.lockstep::<LANES, false>(&mut lanes),
+                (LANES, true) => self.lockstep::<LANES, true>(&mut lanes),
                 _ => self.lockstep::<1, true>(&mut lanes),
             };
             self.attend(&mut lanes, stalled, &mut spare_windows);
@@ -215,40 +256,35 @@ impl<'h, S: Sink> Walker<'h, S> {
     /// Steps the first `N` lanes in turn, and returns the first that needs attention.
     #[inline(never)]
     fn lockstep<const N: usize, const MAY_BE_FREE: bool>(&mut self, lanes: &mut [Lane]) -> usize {
-        let (classes, free_list) = (&self.heap.classes, self.heap.plan.free_list);
-        let cursors: [Cursor; N] = std::array::from_fn(|index| {
-            let Lane { stretch, outcome, window, .. } = &lanes[index];
-            let bytes = window.tail(outcome.next);
-            let bytes =
-                &bytes[..bytes.len().min(stretch.end.0.saturating_sub(outcome.next.0) as usize + HEADER_BYTES - 1)];
-            Cursor {
-                start: outcome.next,
-                bytes,
-                room: stretch.limit.0.saturating_sub(outcome.next.0),
-                generation: stretch.generation,
-                min_bytes: min_block_bytes(stretch.kind, &classes.objects),
-            }
-        });
-        let (ruler, mut offsets) = (classes.ruler(), [0u64; N]);
-        let mut advance = |index: usize| {
-            let (cursor, offset) = (&cursors[index], offsets[index]);
-            let header = cursor.bytes.get(offset as usize..)?.first_chunk()?;
-            if MAY_BE_FREE && free_list.is_some_and(|list| list.chunk_bytes(header, &classes.objects).is_some()) {
-                return None;
-            }
-            let (class, size) = ruler.measure(header)?;
-            let next = offset + if MAY_BE_FREE { size.max(cursor.min_bytes) } else { size };
-            (next <= cursor.room).then(|| {
-                self.sink.add(Found { address: cursor.start + offset, class, size, generation: cursor.generation });
-                offsets[index] = next;
-            })
-        };
-        let stalled = loop {
-            if let Some(index) = (0..N).find(|&index| advance(index).is_none()) {
-                break index;
-            }
-        };
-        lanes.iter_mut().zip(offsets).for_each(|(lane, offset)| lane.outcome.next += offset);
+        let (objects, free_list, ruler) =
+            (self.heap.classes.objects, self.heap.plan.free_list, self.heap.classes.ruler());
+        let cursors: [Option<Cursor>; N] = std::array::from_fn(|index| lanes[index].cursor());
+        if let Some(stalled) = cursors.iter().position(Option::is_none) {
+            return stalled;
+        }
+        let mut cursors = cursors.map(|cursor| cursor.unwrap_or_else(|| unreachable!()));
+        let generations: [_; N] = std::array::from_fn(|index| lanes[index].stretch.generation);
+        let min_bytes: [_; N] = std::array::from_fn(|index| min_block_bytes(lanes[index].stretch.kind, &objects));
+        let (recent, sink) = (&mut self.recent, &mut self.sink);
+        // Written out for each lane, since the compiler would leave a loop over them rolled and the cursors in memory.
+        macro_rules! until_stalled {
+            ($($index:literal)*) => {
+                loop {
+                    $(if let Some(cursor) = cursors.get_mut($index) {
+                        let (address, header) = (cursor.address(), cursor.header());
+                        let (class, size) = recent.measure(ruler, header);
+                        let is_free = MAY_BE_FREE && free_list.is_some_and(|list| list.chunk_bytes(header, &objects).is_some());
+                        if is_free || !cursor.advance(if MAY_BE_FREE { size.max(min_bytes[$index % N]) } else { size }) {
+                            break $index;
+                        }
+                        sink.add_alone(Found { address, class, size, generation: generations[$index % N] });
+                    })*
+                }
+            };
+        }
+        let stalled = until_stalled!(0 1 2 3 4 5 6 7);
+        let reached = cursors.map(|cursor| cursor.address());
+        lanes.iter_mut().zip(reached).for_each(|(lane, next)| lane.outcome.next = next);
         stalled
     }
 
@@ -266,17 +302,19 @@ impl<'h, S: Sink> Walker<'h, S> {
                     self.careful_step(lane);
                 }
             }
-            _ if lane.outcome.next < lane.stretch.end => {
-                let (at, limit) = (lane.outcome.next, lane.stretch.limit);
-                let was_in_view = lane.window.tail(at).len() >= HEADER_BYTES;
-                if was_in_view
-                    || limit - at < HEADER_BYTES as u64
-                    || lane.window.view(at, HEADER_BYTES as u64, limit).is_err()
-                {
+            _ => {
+                let mut is_stalled = lane.cursor().is_some();
+                while lane.outcome.next < lane.stretch.end {
+                    let (at, limit) = (lane.outcome.next, lane.stretch.limit);
+                    if limit - at >= HEADER_BYTES as u64 {
+                        lane.window.view(at, HEADER_BYTES as u64, limit).ok();
+                    }
+                    if !std::mem::take(&mut is_stalled) && lane.cursor().is_some() {
+                        break;
+                    }
                     self.careful_step(lane);
                 }
             }
-            _ => {}
         }
         if lane.outcome.next >= lane.stretch.end {
             let lane = lanes.swap_remove(index);
@@ -288,7 +326,8 @@ impl<'h, S: Sink> Walker<'h, S> {
 
     fn careful_step(&mut self, lane: &mut Lane) {
         let (at, stretch, parser) = (lane.outcome.next, &lane.stretch, Parser::new(self.heap, &self.cache));
-        let block = parser.block(at, stretch);
+        let in_view = lane.window.tail(at).first_chunk().and_then(|header| parser.plain_block(at, header, stretch));
+        let block = in_view.map_or_else(|| parser.block(at, stretch), |block| Ok(Some(block)));
         if let Ok(Some(block)) = block {
             if let Some((class, size)) = block.object {
                 self.sink.add(Found { address: at, class, size, generation: stretch.generation });
@@ -313,6 +352,7 @@ impl<'h, S: Sink> Walker<'h, S> {
 
     fn each_marked(&mut self, lane: &mut Lane) -> Read<()> {
         let (stretch, marks) = (lane.stretch, self.heap.map.marks.ok_or(Fault::Missing("a marking bitmap"))?);
+        let parser = Parser::new(self.heap, &self.cache);
         // A region starts at a whole word of the bitmap.
         let (first_bit, bit_count) =
             ((stretch.start - marks.heap_start) >> marks.shift, (stretch.end - stretch.start) >> marks.shift);
@@ -321,16 +361,10 @@ impl<'h, S: Sink> Walker<'h, S> {
             set_bits(words(&bitmap)).take_while(|&bit| bit < bit_count).map(|bit| stretch.start + (bit << marks.shift))
         {
             lane.outcome.next = at;
-            let in_view =
-                lane.window.view(at, 8, stretch.limit)?.first_chunk().filter(|_| self.heap.plan.compaction.is_none());
-            let object = match in_view
-                .and_then(|header| self.heap.classes.ruler().measure(header))
-                .filter(|(_, size)| *size <= stretch.limit - at)
-            {
-                Some(object) => Some(object),
-                None => {
-                    Parser::new(self.heap, &self.cache).block(at, &stretch)?.ok_or(Fault::Invalid(at, "object"))?.object
-                }
+            let in_view = lane.window.view(at, 8, stretch.limit)?.first_chunk();
+            let object = match in_view.and_then(|header| parser.plain_block(at, header, &stretch)) {
+                Some(block) => block.object,
+                None => parser.block(at, &stretch)?.ok_or(Fault::Invalid(at, "object"))?.object,
             };
             if let Some((class, size)) = object {
                 self.sink.add(Found { address: at, class, size, generation: stretch.generation });

@@ -26,6 +26,10 @@ impl<'m> Window<'m> {
         self.borrowed.unwrap_or_else(|| &self.buffer[..self.len])
     }
 
+    pub fn start(&self) -> Addr {
+        self.start
+    }
+
     /// All that is in view from `at` on.
     #[inline]
     pub fn tail(&self, at: Addr) -> &[u8] {

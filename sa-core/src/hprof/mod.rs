@@ -3,6 +3,7 @@
 //! A first pass finds the objects, so that the second can write null for any reference that leads to none of them.
 
 mod classes;
+mod format;
 mod objects;
 mod pipeline;
 mod record;

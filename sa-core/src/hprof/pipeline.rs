@@ -1,13 +1,14 @@
 //! Gets blocks into the file in a fixed order, while all cores make and compress them.
 
+use super::format::SLACK;
 use crate::Result;
 use crate::output::OutputFile;
+use crate::parallel::worker_count;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use nix::fcntl::{FallocateFlags, fallocate};
-use std::io::Write;
 use std::collections::BTreeMap;
-use crate::parallel::worker_count;
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -22,6 +23,20 @@ const WAITING_BLOCKS: usize = 2;
 pub(super) struct Block {
     pub bytes: Vec<u8>,
     pub len: usize,
+}
+
+impl Block {
+    /// Makes room for `len` more bytes, and for some that may be scribbled on.
+    pub fn reserve(&mut self, len: usize) {
+        self.bytes.resize(self.bytes.len().max(self.len + len + SLACK), 0);
+    }
+
+    /// Counts the next `len` bytes, which the caller fills.
+    pub fn take(&mut self, len: usize) -> &mut [u8] {
+        self.reserve(len);
+        self.len += len;
+        &mut self.bytes[self.len - len..self.len]
+    }
 }
 
 #[derive(Default)]
@@ -75,7 +90,8 @@ impl<'f> Pipeline<'f> {
         if extent.length > extent.allocated {
             // This is only for speed. Where it fails, the write says what matters.
             let step = ALLOCATION_STEP.min(2 * extent.length);
-            fallocate(self.output.file(), FallocateFlags::FALLOC_FL_KEEP_SIZE, extent.allocated as i64, step as i64).ok();
+            fallocate(self.output.file(), FallocateFlags::FALLOC_FL_KEEP_SIZE, extent.allocated as i64, step as i64)
+                .ok();
             extent.allocated += step;
         }
         self.output.writing(self.output.file().write_all_at(bytes, offset))

@@ -33,6 +33,7 @@ pub(super) const RECORD_HEADER_BYTES: usize = 9;
 const FLUSH_BYTES: usize = 1 << 20;
 
 /// HPROF's number for the type whose descriptor starts with `kind`, and the size of its values.
+#[inline]
 pub(super) fn basic_type(kind: u8) -> (u8, usize) {
     match kind {
         b'Z' => (4, 1),
@@ -56,18 +57,22 @@ pub(super) fn record_header(tag: u8, length: u32) -> [u8; RECORD_HEADER_BYTES] {
 pub(super) trait Put {
     fn raw(&mut self, bytes: &[u8]) -> &mut Self;
 
+    #[inline(always)]
     fn u8(&mut self, value: u8) -> &mut Self {
         self.raw(&[value])
     }
 
+    #[inline(always)]
     fn u16(&mut self, value: u16) -> &mut Self {
         self.raw(&value.to_be_bytes())
     }
 
+    #[inline(always)]
     fn u32(&mut self, value: u32) -> &mut Self {
         self.raw(&value.to_be_bytes())
     }
 
+    #[inline(always)]
     fn id(&mut self, id: Addr) -> &mut Self {
         self.raw(&id.0.to_be_bytes())
     }
@@ -76,6 +81,17 @@ pub(super) trait Put {
 impl Put for Vec<u8> {
     fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.extend_from_slice(bytes);
+        self
+    }
+}
+
+/// Fills a slice from its start.
+impl Put for &mut [u8] {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+        let (filled, rest) = std::mem::take(self).split_at_mut(bytes.len());
+        filled.copy_from_slice(bytes);
+        *self = rest;
         self
     }
 }

@@ -12,36 +12,43 @@ impl Addr {
     pub const NULL: Self = Self(0);
 
     /// Whether this is the null pointer.
+    #[inline]
     pub fn is_null(self) -> bool {
         self.0 == 0
     }
 
     /// The address, unless it is null.
+    #[inline]
     pub fn non_null(self) -> Option<Self> {
         (!self.is_null()).then_some(self)
     }
 
     /// The address that lies a signed number of bytes away.
+    #[inline]
     pub fn offset(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
     }
 
     /// The address that lies a signed number of 8-byte words away.
+    #[inline]
     pub fn words(self, count: i64) -> Self {
         self.offset(count.wrapping_mul(8))
     }
 
     /// Rounds down to a multiple of `alignment`, which is a power of two.
+    #[inline]
     pub fn align_down(self, alignment: u64) -> Self {
         Self(self.0 & alignment.wrapping_neg())
     }
 
     /// Rounds up to a multiple of `alignment`, which is a power of two.
+    #[inline]
     pub fn align_up(self, alignment: u64) -> Self {
         (self + alignment - 1).align_down(alignment)
     }
 
     /// Whether the address is a multiple of 8.
+    #[inline]
     pub fn is_word_aligned(self) -> bool {
         self.0.is_multiple_of(8)
     }
@@ -49,12 +56,14 @@ impl Addr {
 
 impl Add<u64> for Addr {
     type Output = Self;
+    #[inline]
     fn add(self, bytes: u64) -> Self {
         Self(self.0.wrapping_add(bytes))
     }
 }
 
 impl AddAssign<u64> for Addr {
+    #[inline]
     fn add_assign(&mut self, bytes: u64) {
         *self = *self + bytes;
     }
@@ -62,6 +71,7 @@ impl AddAssign<u64> for Addr {
 
 impl Sub<u64> for Addr {
     type Output = Self;
+    #[inline]
     fn sub(self, bytes: u64) -> Self {
         Self(self.0.wrapping_sub(bytes))
     }
@@ -69,6 +79,7 @@ impl Sub<u64> for Addr {
 
 impl Sub for Addr {
     type Output = u64;
+    #[inline]
     fn sub(self, earlier: Self) -> u64 {
         self.0.wrapping_sub(earlier.0)
     }
