@@ -7,6 +7,7 @@ use sa_core::attach::{self, Reply};
 use sa_core::target::Process;
 use sa_core::vm::{Jvm, Report};
 use sa_core::{Denial, Error};
+use std::fmt::Write as _;
 use std::io::Write;
 use std::time::Duration;
 
@@ -24,12 +25,12 @@ pub fn reply(pid: i32, operation: &str, arguments: &[&[u8]], patience: Option<Du
 pub fn print_reply(reply: Reply, as_json: bool) -> Outcome {
     // The answer has thread names and properties in it. Its own lines and indents stay.
     let lines = |text: &str| {
-        text.split_inclusive(['\n', '\t'])
-            .map(|part| {
-                part.strip_suffix(['\n', '\t'])
-                    .map_or(Escaped(part).to_string(), |body| format!("{}{}", Escaped(body), &part[body.len()..]))
-            })
-            .collect::<String>()
+        let mut escaped = String::with_capacity(text.len());
+        for part in text.split_inclusive(['\n', '\t']) {
+            let body = part.strip_suffix(['\n', '\t']).unwrap_or(part);
+            write!(escaped, "{}{}", Escaped(body), &part[body.len()..]).ok();
+        }
+        escaped
     };
     let succeeded = reply.succeeded;
     if succeeded || as_json {

@@ -68,6 +68,7 @@ impl Place {
             None if word.to_str().is_some_and(|word| word.trim().is_empty()) => {
                 Err(Failure::Usage("the TARGET is empty".into()))
             }
+            None if word == "-" => Ok(Self::Core("/dev/stdin".into())),
             None => Ok(Self::Core(word.into())),
         }
     }

@@ -2,11 +2,9 @@
 //!
 //! The JVM listens on a socket in its own `/tmp`. It starts to once it gets SIGQUIT and finds a trigger file there.
 
-use crate::analysis::counters::shared_counters;
 use crate::output::Temporary;
-use crate::target::cgroup::Limits;
-use crate::target::{Process, Root};
-use crate::target::{Target, procfs};
+use crate::perfdata::shared_counters;
+use crate::target::{Process, Root, Target, cgroup, procfs};
 use crate::vm::Jvm;
 use crate::{Doing, Error, Result};
 use nix::sys::signal::{Signal, kill};
@@ -144,6 +142,10 @@ struct Attacher<'p> {
 impl<'p> Attacher<'p> {
     fn new(process: &'p Process) -> Result<Self> {
         let status = process.status()?;
+        if status.is_stopped() || cgroup::is_frozen(process) {
+            let state = if status.is_stopped() { "stopped" } else { "frozen" };
+            return Err(silent(process, &format!("is {state}, so it cannot answer")));
+        }
         let folder =
             Root::open(&process.proc_path("root")).map_err(|cause| process.explain(cause))?.locate(Path::new("/tmp"));
         let folder = folder
@@ -203,12 +205,6 @@ impl<'p> Attacher<'p> {
 
     fn connect(&self, patience: Duration) -> Result<UnixStream> {
         let process = self.process;
-        if process.status()?.is_stopped() {
-            return Err(silent(process, "is stopped, so it cannot answer"));
-        }
-        if Limits::of(process).frozen {
-            return Err(silent(process, "is frozen, so it cannot answer"));
-        }
         if let Some(socket) = self.try_connect()? {
             return Ok(socket);
         }

@@ -2,7 +2,10 @@
 
 use crate::elf::c_name;
 use crate::memory::{Addr, MemoryExt, Read, ensure};
+use crate::target::{Mapping, Process};
 use serde::Serialize;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 // Version 2 of the format, which is that of every supported JDK. All offsets are in bytes.
 const MAGIC: [u8; 4] = [0xca, 0xfe, 0xc0, 0xc0];
@@ -51,6 +54,28 @@ pub struct Counter {
 pub struct Counters {
     /// The counters.
     pub counters: Vec<Counter>,
+}
+
+/// Only a file that the JVM has mapped is taken, so one that an earlier process has left never is.
+pub(crate) fn shared_file(process: &Process, mappings: &[Mapping]) -> Option<File> {
+    let own_name =
+        process.status().ok()?.values("NStgid").last().map_or_else(|| process.pid().to_string(), str::to_owned);
+    let is_own = |mapping: &&Mapping| {
+        mapping.permissions == *b"rw-s"
+            && mapping.path.ends_with(&own_name)
+            && mapping.path.to_string_lossy().contains("/hsperfdata_")
+    };
+    process.root()?.file(&mappings.iter().find(is_own)?.path).ok()
+}
+
+pub(crate) fn read_file(file: &File) -> Option<Counters> {
+    let mut bytes = vec![0; file.metadata().ok()?.len().min(MAX_BYTES) as usize];
+    file.read_exact_at(&mut bytes, 0).ok()?;
+    Counters::parse(&bytes).ok()
+}
+
+pub(crate) fn shared_counters(process: &Process, mappings: &[Mapping]) -> Option<Counters> {
+    read_file(&shared_file(process, mappings)?)
 }
 
 impl Counters {

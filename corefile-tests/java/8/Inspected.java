@@ -3,6 +3,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.LinkedList;
 import java.util.List;
@@ -23,6 +24,15 @@ public class Inspected {
             this.user = user;
         }
     }
+
+    interface Listener {}
+
+    static class Leaked implements Listener {}
+
+    static final List<Listener> LISTENERS = new ArrayList<>();
+    static final List<Object> PLUGINS = new ArrayList<>();
+    static final Map<String, Double> SPARSE = new IdentityHashMap<>(1000);
+    static final Listener CURRENT = new Leaked();
 
     static class Point {
         int x;
@@ -54,13 +64,19 @@ public class Inspected {
         return Resting.pause(rests) + count + wide + (long) ratio + name.length() + point.x + point.y;
     }
 
-    static void leak() {
+    static void leak() throws Exception {
         Session first = new Session("first");
         Session last = first;
         for (int number = 0; number < 1000; number++) {
             last = last.next = new Session(Integer.toString(number));
         }
         INSTANCE.map.put("sessions", first);
+        for (int number = 0; number < 9; number++) {
+            LISTENERS.add(new Leaked());
+            SPARSE.put("key-" + number, number * 1e7);
+        }
+        PLUGINS.add(new Objects.PluginLoader().define());
+        PLUGINS.add(new Objects.PluginLoader().define());
     }
 
     public static void main(String[] args) throws Throwable {

@@ -2,11 +2,13 @@ import static java.lang.Thread.State.BLOCKED;
 import static java.lang.Thread.State.TIMED_WAITING;
 import static java.lang.Thread.State.WAITING;
 
+import java.lang.ref.WeakReference;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.ReentrantLock;
@@ -127,6 +129,14 @@ public class Trouble {
         System.gc();
     }
 
+    static void starve(ExecutorService pool, int tasks, int waiting) throws InterruptedException {
+        Semaphore connections = new Semaphore(0);
+        for (int task = 0; task < tasks; task++) {
+            pool.execute(Fixture.unchecked(() -> connections.acquire()));
+        }
+        Fixture.until(() -> connections.getQueueLength() == waiting);
+    }
+
     static void fillMetaspace() throws Exception {
         try {
             for (;;) {
@@ -188,6 +198,31 @@ public class Trouble {
                     pool.execute(shared::lock);
                 }
                 Fixture.until(() -> shared.getQueueLength() == 4);
+                break;
+            case "starved-pool":
+                starve(Executors.newFixedThreadPool(6), 10, 6);
+                break;
+            case "slow-tasks":
+                starve(Executors.newFixedThreadPool(6), 3, 3);
+                break;
+            case "large-leak":
+                // Each takes two regions of 1 MB.
+                while (KEPT.size() < 28) {
+                    KEPT.add(new byte[1_100_000]);
+                }
+                System.gc();
+                break;
+            case "survivors":
+                System.gc();
+                while (KEPT.size() < 100) {
+                    KEPT.add(new Leaked());
+                }
+                for (WeakReference<Object> sign = new WeakReference<>(new Object()); sign.get() != null; ) {
+                    sink = new byte[1000];
+                }
+                break;
+            case "exhaust":
+                Fixture.start("t-hog", () -> leak(2)).join();
                 break;
             case "idle-pool":
                 ExecutorService idle = Executors.newFixedThreadPool(8);

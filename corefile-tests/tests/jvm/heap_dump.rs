@@ -13,12 +13,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-fn dump(jvm: &RunningJvm, options: &str, name: &str) -> PathBuf {
+pub fn dump(jvm: &RunningJvm, options: &str, name: &str) -> PathBuf {
     jvm.rsa(&format!("jmap -dump:{options}file={}", jvm.path(name).display())).ok();
     jvm.path(name)
 }
 
-fn parsed(path: &Path) -> Hprof {
+pub fn parsed(path: &Path) -> Hprof {
     let dump = Hprof::parse(&std::fs::read(path).unwrap());
     dump.assert_closed();
     dump
@@ -169,6 +169,16 @@ fn rows_are_split_into_generations() {
                 assert!(jvm.rsa("jmap -histo --generations").ok().contains("#survivor"));
             }
         }
+    });
+}
+
+#[test]
+fn survivors_are_counted_apart() {
+    on_each_jdk(|jdk| {
+        let jvm = trouble(jdk, "-XX:+UseSerialGC -Xmn64m", "survivors");
+        let report = jvm.rsa("jmap -histo --generations --json").exits(0).json();
+        let row = report["classes"].as_array().unwrap().iter().find(|row| row["name"] == "Trouble$Leaked").unwrap();
+        assert_eq!(["eden", "survivor", "old"].map(|part| row["generations"][part]["instances"].clone()), [0, 100, 0]);
     });
 }
 

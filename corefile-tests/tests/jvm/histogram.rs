@@ -125,3 +125,19 @@ fn live_objects_are_those_that_survive_a_collection() {
         }
     });
 }
+
+/// So many are shared out among the workers.
+#[test]
+fn thousands_of_class_loaders_are_counted_and_dumped() {
+    on_each_jdk(|jdk| {
+        let jvm = jdk.launch("Workload classes 3000 0").options("-XX:+UseG1GC").start();
+        let theirs = parse(&jvm.jcmd("GC.class_histogram"));
+        for line in ["jmap -histo", "jmap -histo:live"] {
+            let ours = parse(&jvm.rsa(line).ok());
+            assert_eq!(differences(&ours, &theirs, is_application), [""; 0]);
+            assert_eq!(instances(&ours, "Objects$Plugin"), 6000);
+        }
+        let dump = crate::heap_dump::parsed(&crate::heap_dump::dump(&jvm, "live,", "heap"));
+        assert_eq!(dump.instances_of("Objects$Plugin").len(), 6000);
+    });
+}

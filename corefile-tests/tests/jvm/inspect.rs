@@ -9,6 +9,9 @@ use regex::Regex;
 fn values_classes_addresses_and_paths_are_shown() {
     on_each_jdk(|jdk| {
         let mut jvm = with_natives(jdk, "Inspected").options(crate::HIGH_HEAP).start();
+        let of_process = run(&mut rsa_command("inspect", &[&jvm.pid(), &"Inspected.INSTANCE.list[1]"])).ok();
+        assert_eq!(of_process, "\"b\"\n");
+        let threads_only = jvm.rsa_core("--threads-only");
         let core = jvm.final_core();
         let inspect = |options: &str, expression: &str| {
             run(&mut rsa_command(&format!("inspect {options}"), &[&core, &expression]))
@@ -63,6 +66,22 @@ fn values_classes_addresses_and_paths_are_shown() {
         assert!(plain(&inspect("--path-to-root", "Inspected.Session").ok()).ends_with("-> .value Inspected$Session"));
         assert!(inspect("--path-to-root", "Inspected.Point").ok().contains("a local variable of thread \"t-"));
 
+        // The nearest instance is not the one that leaks.
+        let chains = plain(&inspect("--path-to-root", "Inspected.Listener").ok());
+        let expected = r"^10 live instances\. 9 of 10 are held.* static LISTENERS .* 1 of 10 are held.* static CURRENT";
+        assert!(Regex::new(expected).unwrap().is_match(&chains), "{chains}");
+        assert!(inspect("--instances", "Inspected.Listener").ok().starts_with("10 live instances"));
+        let chains = plain(&inspect("--path-to-root", "Objects$Plugin").ok());
+        assert!(
+            chains.contains("no live instance") && chains.contains("2 of 2") && chains.contains("static PLUGINS"),
+            "{chains}"
+        );
+        inspect("", "Objects$Plugin").fails_with(&["2 classes", "Objects$PluginLoader@0x"]);
+
+        assert!(inspect("", "Inspected.SPARSE").ok().contains("(size 9)"));
+        assert_eq!(inspect("", "Inspected.SPARSE[key-3]").ok(), "3.0E7\n");
+        inspect("", "Inspected.INSTANCE.map[sessio]").fails_with(&["did you mean sessions?"]);
+
         let dump = corefile_tests::rsa("jstack --json", &core).json();
         let [java_thread, sp] =
             ["address", "last_java_sp"].map(|field| thread(&dump, "t-compiled")[field].as_str().unwrap().to_owned());
@@ -81,6 +100,7 @@ fn values_classes_addresses_and_paths_are_shown() {
         ] {
             assert!(inspect("", at).ok().contains(words), "{words}");
         }
+        assert!(run(&mut rsa_command("inspect", &[&threads_only, &sp])).ok().contains("stack of thread"));
         assert!(inspect("", "Universe::_collectedHeap").ok().contains("_total_collections = "));
         inspect("", "Inspectd.INSTANCE").fails_with(&["did you mean Inspected"]);
         inspect("", "Inspected.INSTANCE.txet").fails_with(&["did you mean text"]);

@@ -137,3 +137,16 @@ fn pinned_threads_name_the_unmounted_owner_that_they_wait_for() {
         );
     });
 }
+
+/// So many are shared out among the workers.
+#[test]
+fn thousands_of_virtual_threads_come_once_each_and_in_order() {
+    on_jdks(21.., |jdk| {
+        let dump = start(jdk, "3000", "").rsa("jstack --virtual --json").exits(0).json();
+        let threads = dump["virtual_threads"].as_array().unwrap();
+        assert!(threads.len() == 3000 && threads.is_sorted_by(|a, b| a["id"].as_i64() < b["id"].as_i64()));
+        let has_frame =
+            |thread: &Value| thread["frames"].as_array().unwrap().iter().any(|frame| frame["method"] == "parkForEver");
+        assert!(threads.iter().all(has_frame));
+    });
+}

@@ -82,6 +82,23 @@ fn troubles_with_locks_are_found_on_a_process_and_a_core() {
 }
 
 #[test]
+fn a_pool_is_a_finding_only_if_it_can_start_no_task() {
+    on_each_jdk(|jdk| {
+        let mut jvm = trouble(jdk, "", "slow-tasks");
+        jvm.until_idle();
+        let (text, place) = (jvm.rsa("why").ok(), "java.util.concurrent.Semaphore.acquire, called from Trouble.");
+        assert!(text.contains("Nothing is wrong") && text.contains(place), "{text}");
+        jvm.ask("starved-pool");
+        jvm.until_idle();
+        let threads_only = jvm.rsa_core("--threads-only");
+        for ran in [jvm.rsa("why --json"), rsa("why --json", threads_only), rsa("why --json", jvm.final_core())] {
+            assert_eq!(kinds(&ran), ["pool-blocked"]);
+            says(&assert_finding(&ran, "pool-blocked", &[]), &["All 6 threads", place, "4 more tasks wait"]);
+        }
+    });
+}
+
+#[test]
 fn a_safepoint_that_is_not_reached_names_the_thread_that_holds_it_up() {
     on_each_jdk(|jdk| {
         let mut jvm = stuck_at_safepoint(jdk, with_natives(jdk, "Trouble"));
@@ -109,6 +126,16 @@ fn a_crash_has_its_signal_address_thread_and_frames() {
             &["SIGSEGV at address 0x1234", "Java_Trouble_crash", "\"method\":\"crash\""],
         );
         assert!(rsa("jstack -m", &core).ok().contains("<handler of SIGSEGV called>"));
+        let log = jvm.path(&format!("hs_err_pid{}.log", jvm.id));
+        rsa("why", log).fails_with(&["log of a crash"]);
+
+        let mut jvm = with_natives(jdk, "Trouble").options("-Xmx32m -Xms32m -XX:+CrashOnOutOfMemoryError").start();
+        jvm.tell("exhaust");
+        let text = rsa("why", jvm.core_left()).ok();
+        assert!(
+            text.contains("\"t-hog\" crashed with \"OutOfMemory encountered") && text.contains("\tat Trouble.leak"),
+            "{text}"
+        );
     });
 }
 
@@ -124,6 +151,8 @@ fn troubles_with_cpu_and_memory_are_found() {
             &assert_finding(&full.rsa("why --json"), "heap-full", &[]),
             &["instances of Trouble$Leaked", "--path-to-root"],
         );
+        let wasteful = trouble(jdk, "-XX:+UseG1GC -Xmx64m -Xms64m", "large-leak");
+        says(&assert_finding(&wasteful.rsa("why --json"), "heap-full", &[]), &["takes whole regions"]);
         says(
             &assert_finding(
                 &trouble(jdk, "-XX:MaxMetaspaceSize=24m", "metaspace").rsa("why --json"),

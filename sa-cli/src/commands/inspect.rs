@@ -19,10 +19,10 @@ pub struct Inspect {
     /// How many elements, entries or instances to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     limit: u32,
-    /// Count and show the live instances of a class
+    /// Count and show the live instances of a class and of its subtypes
     #[arg(long, conflicts_with = "path_to_root")]
     instances: bool,
-    /// Show the shortest chain of references that keeps the object, or an instance of the class, alive
+    /// Show the shortest chain of references that keeps the object alive, or those that keep most instances
     #[arg(long)]
     path_to_root: bool,
     /// A process id or the path of a core file; then an address, a class, or a path from a static field
@@ -48,7 +48,7 @@ impl Inspect {
         let extent = Extent {
             depth: self.depth.unwrap_or(if self.instances { 1 } else { 2 }),
             elements: self.limit as usize,
-            characters: 100 * u64::from(self.limit.max(20)),
+            characters: if self.instances { 100 } else { 100 * u64::from(self.limit.max(20)) },
         };
         let jvm = self.target.open(&place)?;
         print::report(

@@ -86,14 +86,34 @@ fn structure(out: &mut Out, structure: &Structure) -> Result<()> {
 }
 
 fn retention(out: &mut Out, retention: &Retention) -> Result<()> {
-    let Some(root) = &retention.root else {
-        return writeln!(out, "No strong or soft reference leads there, so a collection can free it.");
-    };
-    writeln!(out, "Root: {}", Escaped(root))?;
-    for hop in &retention.chain {
-        writeln!(out, "  {}", Inline(&hop.object))?;
-        let repeats = if hop.repeats > 0 { format!(", and so on through {} more", hop.repeats) } else { String::new() };
-        hop.via.iter().try_for_each(|via| writeln!(out, "    -> {}{repeats}", Escaped(via)))?;
+    match (retention.instances, retention.compared) {
+        (None, _) => {}
+        (Some(0), _) => writeln!(out, "The class has no live instance. This is about the class itself.\n")?,
+        (Some(all), compared) if all > compared as u64 => {
+            writeln!(out, "{all} live instances, of which the {compared} nearest to a root are compared.\n")?
+        }
+        (Some(all), _) => writeln!(out, "{all} live instance{}.\n", if all == 1 { "" } else { "s" })?,
+    }
+    for (index, path) in std::iter::once(&retention.main).chain(&retention.others).enumerate() {
+        let Some(root) = &path.root else {
+            return writeln!(out, "No strong or soft reference leads there, so a collection can free it.");
+        };
+        if retention.compared > 1 {
+            writeln!(
+                out,
+                "{}{} of {} are held like this:",
+                if index > 0 { "\n" } else { "" },
+                path.holds,
+                retention.compared
+            )?;
+        }
+        writeln!(out, "Root: {}", Escaped(root))?;
+        for hop in &path.chain {
+            writeln!(out, "  {}", Inline(&hop.object))?;
+            let repeats =
+                if hop.repeats > 0 { format!(", and so on through {} more", hop.repeats) } else { String::new() };
+            hop.via.iter().try_for_each(|via| writeln!(out, "    -> {}{repeats}", Escaped(via)))?;
+        }
     }
     Ok(())
 }

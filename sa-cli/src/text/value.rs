@@ -2,6 +2,7 @@
 
 use crate::print::Escaped;
 use sa_core::analysis::value::{Content, Shown};
+use sa_core::vm::Primitive;
 use std::fmt::{self, Display};
 
 /// A value with all that was copied of it, on one line.
@@ -25,23 +26,16 @@ impl Display for Tree<'_> {
 /// A type as source code spells it, from its descriptor or from the JVM's name for an array class.
 pub fn source_name(descriptor: &str) -> String {
     let element = descriptor.trim_start_matches('[');
-    let primitives = [
-        ("Z", "boolean"),
-        ("B", "byte"),
-        ("C", "char"),
-        ("S", "short"),
-        ("I", "int"),
-        ("J", "long"),
-        ("F", "float"),
-        ("D", "double"),
-        ("V", "void"),
-    ];
     let class = element
         .strip_prefix('L')
         .and_then(|name| name.strip_suffix(';'))
         .map(|name| name.replace('/', ".").replace(".0x", "/0x"));
     let name = class.unwrap_or_else(|| {
-        primitives.iter().find(|(letter, _)| *letter == element).map_or(element, |(_, name)| name).to_owned()
+        Primitive::ALL
+            .iter()
+            .find(|primitive| primitive.letter == element)
+            .map_or(element, |primitive| primitive.name)
+            .to_owned()
     });
     name + &"[]".repeat(descriptor.len() - element.len())
 }

@@ -3,7 +3,7 @@
 use super::threads;
 use crate::print::{Escaped, Out};
 use clap::builder::styling::{self, AnsiColor};
-use sa_core::analysis::why::{Diagnosis, Finding, Kind, some_names};
+use sa_core::analysis::why::{Diagnosis, Finding, Kind, some_names, waiting_place};
 use sa_core::layout::Style;
 use std::io::{Result, Write};
 
@@ -13,6 +13,8 @@ const EVIDENCE_LINES: usize = 5;
 const STACKS: usize = 2;
 /// The frames that all detailed findings share.
 const FRAMES: usize = 24;
+/// The top of a crashed stack is always shown.
+const CRASH_FRAMES: usize = 6;
 
 pub fn diagnosis(out: &mut Out, diagnosis: &Diagnosis, style: Style, has_colour: bool) -> Result<()> {
     let paint = |colour: AnsiColor| if has_colour { colour.on_default().bold() } else { styling::Style::new() };
@@ -24,7 +26,14 @@ pub fn diagnosis(out: &mut Out, diagnosis: &Diagnosis, style: Style, has_colour:
         diagnosis.thread_count
     )?;
     if diagnosis.findings.is_empty() {
-        return writeln!(out, "\n{0}Nothing is wrong that rsa can see.{0:#}", paint(AnsiColor::Green));
+        writeln!(out, "\n{0}Nothing is wrong that rsa can see.{0:#}", paint(AnsiColor::Green))?;
+        if !diagnosis.waiting.is_empty() {
+            writeln!(out, "\nIf it hangs all the same, look at what these threads wait for:")?;
+        }
+        return diagnosis.waiting.iter().take(EVIDENCE_LINES).try_for_each(|group| {
+            let (names, place) = (some_names(group.threads.iter()), waiting_place(&group.frames));
+            writeln!(out, "   {}\n\tin {}", Escaped(&names), Escaped(&place))
+        });
     }
     let stack_count: usize =
         diagnosis.findings.iter().take(DETAILED).map(|finding| finding.stacks.len().min(STACKS)).sum();
@@ -54,16 +63,13 @@ fn details(out: &mut Out, finding: &Finding, frame_count: usize, style: Style) -
             String::new()
         };
         writeln!(out, "   {}{count}:", Escaped(&some_names(group.threads.iter())))?;
-        // The JDK's own frames of a wait are many and alike. The newest says enough, and the program's say where.
-        let is_jdk = |index: usize| {
-            group.frames[index]
-                .java()
-                .is_some_and(|place| ["java.", "jdk.", "sun."].iter().any(|package| place.class.starts_with(package)))
-        };
-        let first_own = (0..group.frames.len()).find(|&index| !is_jdk(index)).unwrap_or(0);
-        let shown = if first_own > 2 {
-            threads::frames(out, &group.frames[..1], style)
-                .and_then(|()| writeln!(out, "\t... {} more", first_own - 2))?;
+        // Native frames and those of the JDK are many and alike. The newest says enough, and the program's say where.
+        let first_own =
+            group.frames.iter().position(|frame| frame.java().is_some_and(|place| !place.is_jdk())).unwrap_or(0);
+        let newest = if finding.kind == Kind::Crash { CRASH_FRAMES } else { 1 };
+        let shown = if first_own > newest + 1 {
+            threads::frames(out, &group.frames[..newest], style)?;
+            writeln!(out, "\t... {} more", first_own - 1 - newest)?;
             &group.frames[first_own - 1..]
         } else {
             &group.frames

@@ -96,7 +96,7 @@ impl CompiledMethod {
             compile_id: memory.i32(blob.address + layout.compile_id)?,
             level: memory.u8(blob.address + layout.compile_level)?,
             state: memory.u8(blob.address + layout.state)? as i8,
-            method: format!("{}.{}{}", method.class()?.name()?, method.name()?, method.descriptor()?),
+            method: method.full_name()?,
             address: blob.address,
             code_start: blob.code.start,
             code_end: blob.code.end,

@@ -1,12 +1,11 @@
 //! Gets a JVM's performance counters in the cheapest way, and never stops it for them.
 
 use crate::memory::MemoryExt;
-use crate::perfdata::{self, Counters};
-use crate::target::{Mapping, Process, Target};
+use crate::perfdata::{Counters, read_file, shared_file};
+use crate::target::{Process, Target};
 use crate::vm::{Jvm, Report};
 use crate::{Error, Result};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 /// Where counters are read from, again for each sample.
 pub enum CounterSource {
@@ -14,28 +13,6 @@ pub enum CounterSource {
     File(Process, File),
     /// The memory of a process or a core.
     Memory(Box<Jvm>),
-}
-
-/// Only a file that the JVM has mapped is taken, so one that an earlier process has left never is.
-fn shared_file(process: &Process, mappings: &[Mapping]) -> Option<File> {
-    let own_name =
-        process.status().ok()?.values("NStgid").last().map_or_else(|| process.pid().to_string(), str::to_owned);
-    let is_own = |mapping: &&Mapping| {
-        mapping.permissions == *b"rw-s"
-            && mapping.path.ends_with(&own_name)
-            && mapping.path.to_string_lossy().contains("/hsperfdata_")
-    };
-    process.root()?.file(&mappings.iter().find(is_own)?.path).ok()
-}
-
-fn read_file(file: &File) -> Option<Counters> {
-    let mut bytes = vec![0; file.metadata().ok()?.len().min(perfdata::MAX_BYTES) as usize];
-    file.read_exact_at(&mut bytes, 0).ok()?;
-    Counters::parse(&bytes).ok()
-}
-
-pub(crate) fn shared_counters(process: &Process, mappings: &[Mapping]) -> Option<Counters> {
-    read_file(&shared_file(process, mappings)?)
 }
 
 impl CounterSource {

@@ -1,5 +1,6 @@
 //! The heap's configuration and use, and the objects that await finalization.
 
+use super::as_map;
 use crate::Result;
 use crate::gc::Generation;
 use crate::layout::FlagValue;
@@ -81,13 +82,6 @@ pub struct HeapSummary {
     pub metaspace: Option<Usage>,
     /// The part of that which holds classes.
     pub class_space: Option<Usage>,
-}
-
-pub(crate) fn as_map<S: serde::Serializer>(
-    pairs: &[(impl Serialize, impl Serialize)],
-    serializer: S,
-) -> std::result::Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
 }
 
 impl HeapSummary {

@@ -52,16 +52,18 @@ impl Histogram {
     pub fn capture(jvm: &Jvm, options: &Options, selection: Selection) -> Result<Report<Self>> {
         let identity = jvm.identity()?;
         jvm.layout.gc.spaces.get()?;
-        let mut report = jvm.capture(options, Need::Heap, |vm| Self::read(vm, identity.clone(), selection))?;
+        let mut report = jvm.capture(options, Need::Heap, |vm| {
+            let heap = Heap::new(vm)?;
+            let class_count = heap.classes().len();
+            let (census, workers) = heap.count(selection, || Counts::new(class_count))?;
+            Ok(Self::of(&heap, identity.clone(), census, &workers))
+        })?;
         report.content.sort();
         Ok(report)
     }
 
     /// The rows come in no order, so that sorting them need not be part of the pause.
-    pub(crate) fn read(vm: &Snapshot, jvm: Identity, selection: Selection) -> Result<Self> {
-        let heap = Heap::new(vm)?;
-        let class_count = heap.classes().len();
-        let (census, workers) = heap.count(selection, || Counts::new(class_count))?;
+    pub(crate) fn of(heap: &Heap, jvm: Identity, census: Census, workers: &[Counts]) -> Self {
         let is_generational = heap.map().is_generational;
         let split = |[eden, survivor, old]: [Tally; 3]| is_generational.then_some(Generations { eden, survivor, old });
         let tallies_of = |number: usize| Counts::total(workers.iter(), number);
@@ -82,13 +84,13 @@ impl Histogram {
                 generations: split(tallies),
             }
         };
-        let parts = vm.in_parts(&counted, |vm, counted| {
+        let parts = heap.vm.in_parts(&counted, |vm, counted| {
             // Names and modules do not change, so they are still right if the pause has run out.
             let late = vm.check_held().err().and_then(|_| vm.jvm().glance(&Options::default()).ok());
             counted.iter().map(|class| row(vm, late.as_ref(), class)).collect::<Vec<Row>>()
         });
         let classes = parts.into_iter().flatten().collect();
-        Ok(Self { jvm, census, classes, total: totals.into_iter().sum(), generations: split(totals) })
+        Self { jvm, census, classes, total: totals.into_iter().sum(), generations: split(totals) }
     }
 
     /// The JVM's order: by size, then arrays first, then by name.

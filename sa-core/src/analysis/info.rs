@@ -1,12 +1,12 @@
 //! How a JVM was started and configured: its flags, properties, arguments and uptime.
 
-use super::heap_summary::as_map;
+use super::as_map;
 use crate::Result;
 use crate::layout::{Flag, FlagKind, FlagOrigin, FlagValue};
 use crate::memory::{Addr, Memory, MemoryExt, Read};
 use crate::perfdata::Counters;
 use crate::target::{Target, procfs};
-use crate::vm::{Identity, Jvm, Need, Options, Report};
+use crate::vm::{Identity, Jvm, Options, Report};
 use nix::time::ClockId;
 use serde::Serialize;
 use std::time::{Duration, SystemTime};
@@ -85,7 +85,7 @@ impl FlagSettings {
 }
 
 /// The system properties.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Properties {
     /// The properties, by name.
     #[serde(serialize_with = "as_map")]
@@ -95,7 +95,7 @@ pub struct Properties {
 impl Properties {
     /// Reads them from the heap.
     pub fn capture(jvm: &Jvm, options: &Options) -> Result<Report<Self>> {
-        let mut report = jvm.capture(options, Need::Threads, |vm| Ok(Self { properties: vm.system_properties()? }))?;
+        let mut report = jvm.capture_steady(options, |vm| Ok(Self { properties: vm.system_properties()? }))?;
         report.content.properties.sort();
         Ok(report)
     }

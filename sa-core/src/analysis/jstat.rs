@@ -120,7 +120,7 @@ impl Statistics {
     /// One sample, with the columns of the JDK that the counters are from.
     pub fn sample(&self, counters: &Counters) -> Vec<Cell> {
         let version = counters.text("java.property.java.vm.specification.version").unwrap_or_default();
-        let style = Style::of(version.trim_start_matches("1.").parse().unwrap_or(u32::MAX));
+        let style = Style::of_specification(version);
         let mut cells: Vec<Cell> = Vec::new();
         for column in self.columns.split(',').filter(|column| style.concurrent_gc_columns || !column.starts_with("CGC"))
         {

@@ -1,6 +1,7 @@
 //! Class loaders, and the tree of classes.
 
 use crate::Result;
+use crate::layout::class::ACCESSOR_TARGET;
 use crate::memory::{Addr, MemoryExt, Read};
 use crate::vm::{Class, Jvm, LoaderData, Need, Options, Report};
 use rustc_hash::FxHashMap;
@@ -151,12 +152,10 @@ pub struct HierarchyClass {
 }
 
 fn accessor_target(class: Class) -> Option<String> {
-    /// Where the generator puts the target's class, name and descriptor in the constant pool.
-    const INDEXES: [u32; 3] = [5, 7, 8];
     let vm = class.vm;
     (vm.layout.style.accessor_targets && class.name().ok()?.starts_with("jdk.internal.reflect.Generated"))
         .then_some(())?;
-    let [owner, name, descriptor] = INDEXES.map(|index| vm.symbol(vm.pool_symbol(class.constants()?, index)?));
+    let [owner, name, descriptor] = ACCESSOR_TARGET.map(|index| vm.symbol(vm.pool_symbol(class.constants()?, index)?));
     Some(format!("{}::{} {}", owner.ok()?, name.ok()?, descriptor.ok()?))
 }
 

@@ -14,3 +14,10 @@ pub mod processes;
 pub mod threads;
 pub mod value;
 pub mod why;
+
+use serde::Serialize;
+
+/// Pairs as a JSON object, in their order.
+fn as_map<S: serde::Serializer>(pairs: &[(impl Serialize, impl Serialize)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
+}

@@ -1,6 +1,6 @@
 //! The JVMs that run on this machine. None is stopped or signalled.
 
-use super::counters::shared_counters;
+use crate::perfdata::shared_counters;
 use crate::target::{Process, Target, procfs};
 use crate::vm::Jvm;
 use crate::{Doing, Result};

@@ -1,16 +1,17 @@
 //! Java values as people want to read them: strings, boxes, enums and collections as what they stand for.
 
-use super::heap_summary::as_map;
+use super::as_map;
 use crate::memory::{Addr, Read};
 use crate::stack::LocalValue;
-use crate::vm::{Object, Shape, Value};
+use crate::vm::{Object, Primitive, Shape, Value};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use std::sync::Arc;
 
-const BOXES: [&str; 8] = ["Boolean", "Byte", "Character", "Short", "Integer", "Long", "Float", "Double"];
 /// The most values that one request shows, whatever its depth.
 const MAX_VALUES: usize = 1_000_000;
+/// A string counts as one more value for each run of this many characters.
+const CHARACTERS_PER_VALUE: usize = 100;
 /// Deeper nesting would risk the stack of whatever prints or parses it.
 pub const MAX_DEPTH: u32 = 100;
 
@@ -115,9 +116,16 @@ pub struct Viewer {
     pub first_fault: Option<crate::memory::Fault>,
 }
 
-fn decimal(value: f64, digits: String) -> Shown {
-    let infinite = if value > 0.0 { "Infinity" } else { "-Infinity" };
-    Shown::Decimal { value: if value.is_infinite() { infinite.into() } else { digits } }
+/// `plain` and `scientific` are Rust's two forms, which have the same digits as Java's.
+fn decimal(value: f64, plain: String, scientific: String) -> Shown {
+    let text = match scientific.split_once('e') {
+        _ if value.is_infinite() => plain.replace("inf", "Infinity"),
+        Some((digits, exponent)) if value != 0.0 && !(1e-3..1e7).contains(&value.abs()) => {
+            format!("{digits}{}E{exponent}", if digits.contains('.') { "" } else { ".0" })
+        }
+        _ => plain,
+    };
+    Shown::Decimal { value: text }
 }
 
 impl Viewer {
@@ -175,8 +183,8 @@ impl Viewer {
                 Value::Char(unit) => {
                     Shown::Char { value: char::from_u32(unit.into()).unwrap_or(char::REPLACEMENT_CHARACTER) }
                 }
-                Value::Float(value) => decimal(value.into(), format!("{value:?}")),
-                Value::Double(value) => decimal(value, format!("{value:?}")),
+                Value::Float(value) => decimal(value.into(), format!("{value:?}"), format!("{value:e}")),
+                Value::Double(value) => decimal(value, format!("{value:?}"), format!("{value:e}")),
                 Value::Reference(None) => Shown::Null,
                 Value::Reference(Some(object)) => Shown::Object {
                     class: object.class()?.name()?,
@@ -196,12 +204,19 @@ impl Viewer {
         let class = object.class()?;
         let is_array = matches!(class.shape()?, Shape::Array { .. });
         if object.is_string()? {
-            return object.text_up_to(self.extent.characters).map(|(value, length)| Content::String { value, length });
+            let affordable = (self.budget + 1) * CHARACTERS_PER_VALUE;
+            let (value, length) = object.text_up_to(self.extent.characters.min(affordable as u64))?;
+            self.budget = self.budget.saturating_sub(value.len() / CHARACTERS_PER_VALUE);
+            return Ok(Content::String { value, length });
         }
         if let Some(mirrored) = object.mirrored_class()? {
             return Ok(Content::Class { value: mirrored.name()? });
         }
-        if class.name()?.strip_prefix("java.lang.").is_some_and(|name| BOXES.contains(&name)) {
+        if class
+            .name()?
+            .strip_prefix("java.lang.")
+            .is_some_and(|name| Primitive::ALL.iter().any(|boxed| boxed.wrapper == name))
+        {
             return Ok(Content::Box { value: Box::new(self.value(object.get("value"), 0)) });
         }
         if !is_array && class.extends("java/lang/Enum")? {
@@ -232,12 +247,14 @@ impl Viewer {
             if found <= limit { Some(found as u64) } else { object.integer("size").ok().map(|size| size as u64) }
         };
         let mut reference = |object: Option<Object>| self.value(Ok(Value::Reference(object)), depth);
-        if let Some(entries) = object.map_entries(limit + 1)? {
+        if let Some(entries) = object.map_entries()? {
+            let entries = entries.take(limit + 1).collect::<Read<Vec<_>>>()?;
             let pairs =
                 entries.iter().take(limit).map(|&(key, value)| Pair { key: reference(key), value: reference(value) });
             return Ok(Content::Entries { entries: pairs.collect(), length: length(entries.len()) });
         }
-        if let Some(elements) = object.collection_elements(limit + 1)? {
+        if let Some(elements) = object.collection_elements()? {
+            let elements = elements.take(limit + 1).collect::<Read<Vec<_>>>()?;
             return Ok(Content::Elements {
                 elements: elements.iter().take(limit).map(|&element| reference(element)).collect(),
                 length: length(elements.len()),

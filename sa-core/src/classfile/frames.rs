@@ -277,7 +277,10 @@ impl<'m> Machine<'m> {
         match opcode {
             0 | op::IINC | op::GOTO | op::GOTO_W | op::RETURN => Some(()),
             // Constants.
-            1 => frame.discard(0).map(|()| frame.push(Type::Reference(Vec::new()))),
+            1 => {
+                frame.push(Type::Reference(Vec::new()));
+                Some(())
+            }
             2..=17 => frame.compute(b"", b"IIIIIIIJJFFFDDII"[nth(2)]),
             op::LDC => self.constant(frame, byte?.into()),
             19 | 20 => self.constant(frame, short?),

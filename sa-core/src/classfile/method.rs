@@ -4,7 +4,7 @@ use super::class::{ANNOTATIONS, TYPE_ANNOTATIONS};
 use super::model::{Attributes, Code, Member, shorts};
 use super::pool::{Pool, tag};
 use super::source::Source;
-use crate::layout::class_file::{CacheTable, METHOD_IS_OVERPASS};
+use crate::layout::class_file::CacheTable;
 use crate::memory::{Addr, Fault, MemoryExt, Read};
 use crate::vm::Method;
 use crate::vm::bytecode::{Opcodes, op};
@@ -37,7 +37,7 @@ pub fn rebuild_all(source: &Source, pool: &Pool) -> Read<Vec<Member>> {
     let rewriting = Rewriting::read(source, pool)?;
     let mut methods = Vec::new();
     for method in source.class.methods()? {
-        if method.short(method.layout().flags)? & METHOD_IS_OVERPASS == 0 {
+        if !method.is_overpass()? {
             methods.push(method);
         }
     }

@@ -138,7 +138,7 @@ fn describe(class: Class) -> Read<ClassFile> {
         name: class.name()?,
         internal_name: class.vm.symbol(class.pointer(class.vm.layout.class.name)?)?,
         address: class.address,
-        loader: class.loader()?.object()?.map(|loader| loader.class()?.name()).transpose()?,
+        loader: class.loader_name()?,
         has_inferred_stack_maps: false,
         bytes: Vec::new(),
     })

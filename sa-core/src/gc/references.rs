@@ -69,6 +69,12 @@ impl References {
             .then_some(copy)
     }
 
+    /// Where ZGC has moved an object from `address` to. Bits that were only guessed to be a reference may be so old
+    /// that their colour is the good one again.
+    pub fn relocated_from(&self, address: Addr, memory: &impl Memory) -> Option<Addr> {
+        self.z.as_ref()?.copy_from(address, memory)
+    }
+
     /// The copy of `object` if it has one, and otherwise `object`.
     pub fn current(&self, object: Addr, memory: &impl Memory) -> Read<Addr> {
         if !self.may_forward() || object.is_null() {

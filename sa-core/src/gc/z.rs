@@ -123,6 +123,15 @@ impl Decoder {
         Ok(self.forward(table, address.0, memory)?.unwrap_or(address))
     }
 
+    /// Where an object that was at `address` has moved to, though a new page may have taken that place since.
+    pub fn copy_from(&self, address: Addr, memory: &impl Memory) -> Option<Addr> {
+        let tables = match self.tables {
+            Tables::Single { table, .. } => [table; 2],
+            Tables::Generational { young, old, .. } => [young, old],
+        };
+        tables.into_iter().find_map(|table| self.forward(table, address.0, memory).ok()?)
+    }
+
     fn granule_entry(&self, table: Addr, pointer: u64, memory: &impl Memory) -> Read<Addr> {
         memory.ptr(table + 8 * ((pointer & self.offset_mask) >> GRANULE_SHIFT))
     }
@@ -131,26 +140,27 @@ impl Decoder {
     fn forward(&self, table: Addr, pointer: u64, memory: &impl Memory) -> Read<Option<Addr>> {
         let Some(owner) = self.granule_entry(table, pointer, memory)?.non_null() else { return Ok(None) };
         let offset = pointer & self.offset_mask;
-        let moved =
-            if let Tables::Single {
-                place: ZForwardingPlace::InPage { entries, count, page_type }, page_start, ..
-            } = self.tables
-            {
-                let (is_relocating, page) = (owner.0 & 1 != 0, owner.align_down(2));
-                if !is_relocating {
-                    return Ok(None);
-                }
-                let shift = [3, 12, GRANULE_SHIFT][usize::from(memory.u8(page + page_type)?).min(2)];
-                let index = offset.wrapping_sub(memory.u64(page + page_start)?) >> shift;
-                let split = |entry: u64| (entry != u64::MAX).then_some((entry >> 42, entry & ((1 << 42) - 1)));
-                probe(memory.ptr(page + entries)?, memory.u64(page + count)?, index, split, memory)?
-            } else {
-                let layout = self.forwarding.ok_or(Fault::Missing("ZForwarding"))?;
-                let index =
-                    offset.wrapping_sub(memory.u64(owner + layout.start)?) >> (memory.u8(owner + layout.shift)? % 64);
-                let split = |entry: u64| (entry & 1 != 0).then_some((entry >> 46, entry >> 1 & ((1 << 45) - 1)));
-                probe(owner + layout.entries, memory.u64(owner + layout.count)?, index, split, memory)?
-            };
+        let moved = if let Tables::Single {
+            place: ZForwardingPlace::InPage { entries, count, page_type, .. },
+            page_start,
+            ..
+        } = self.tables
+        {
+            let (is_relocating, page) = (owner.0 & 1 != 0, owner.align_down(2));
+            if !is_relocating {
+                return Ok(None);
+            }
+            let shift = [3, 12, GRANULE_SHIFT][usize::from(memory.u8(page + page_type)?).min(2)];
+            let index = offset.wrapping_sub(memory.u64(page + page_start)?) >> shift;
+            let split = |entry: u64| (entry != u64::MAX).then_some((entry >> 42, entry & ((1 << 42) - 1)));
+            probe(memory.ptr(page + entries)?, memory.u64(page + count)?, index, split, memory)?
+        } else {
+            let layout = self.forwarding.ok_or(Fault::Missing("ZForwarding"))?;
+            let index =
+                offset.wrapping_sub(memory.u64(owner + layout.start)?) >> (memory.u8(owner + layout.shift)? % 64);
+            let split = |entry: u64| (entry & 1 != 0).then_some((entry >> 46, entry >> 1 & ((1 << 45) - 1)));
+            probe(owner + layout.entries, memory.u64(owner + layout.count)?, index, split, memory)?
+        };
         Ok(moved.map(|offset| Addr(offset | self.base)))
     }
 }
@@ -207,6 +217,11 @@ pub(super) fn map(layout: &Z, collected_heap: Addr, memory: &impl Memory) -> Rea
                 continue;
             }
             let read = || {
+                if let ZColours::High { forwarding: ZForwardingPlace::InPage { users, .. }, .. } = layout.colours
+                    && memory.u32(page + users)? == 0
+                {
+                    return Ok(None);
+                }
                 let (start, end) = (memory.u64(page + layout.page_start)?, memory.u64(page + layout.page_end)?);
                 let capacity = if layout.page_has_size { end } else { end.wrapping_sub(start) };
                 let generation = match memory.u8(page + PAGE_AGE)? {

@@ -83,8 +83,7 @@ fn threads_only(vm: &Snapshot, process: &Process, mappings: &[Mapping]) -> Resul
         .is_some_and(|all| all.tracked(&owners, usize::MAX).is_ok_and(|(_, is_complete)| is_complete));
     let request =
         threads::Request { synchronizers: false, native_frames: true, virtual_threads: are_tracked, locals: true };
-    ThreadDump::read(vm, jvm.identity()?, request)?;
-    why::touch(vm);
+    why::touch(vm, &ThreadDump::read(vm, jvm.identity()?, request)?);
     // These are read only for the pages that they touch, and a JVM may lack any of them.
     let _ = (
         FlagSettings::read(jvm, true),

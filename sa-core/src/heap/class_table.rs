@@ -131,7 +131,7 @@ impl ClassTable {
         let objects = &self.objects;
         Ruler {
             table: self,
-slots: &self.slots,
+            slots: &self.slots,
             hash_shift: self.hash_shift,
             class_at: objects.class_offset as usize & 8,
             class_bits: objects.class_mask << objects.class_shift,
@@ -191,7 +191,7 @@ slots: &self.slots,
 #[derive(Clone, Copy)]
 pub(crate) struct Ruler<'t> {
     table: &'t ClassTable,
-slots: &'t [Slot],
+    slots: &'t [Slot],
     hash_shift: u32,
     class_at: usize,
     class_bits: u64,
@@ -244,7 +244,7 @@ impl RecentClass {
     #[cold]
     #[inline(never)]
     fn load(&mut self, table: &ClassTable, word: u64) {
-let Slot { base, number_and_scale, .. } = table.slots[table.ruler().index_of(word)];
+        let Slot { base, number_and_scale, .. } = table.slots[table.ruler().index_of(word)];
         *self = match number_and_scale & 0xff {
             SIZED_BY_FIELD => Self { word, ..Recent::UNKNOWN },
             scale => Self { word, base: base.into(), scale: scale.into(), number: number_and_scale >> 8 },
@@ -268,7 +268,7 @@ impl Recent {
     /// The class and the size, or a size that no heap has room for.
     #[inline(always)]
     pub fn measure(&mut self, ruler: Ruler, header: &[u8; HEADER_BYTES]) -> (u32, u64) {
-let word = ruler.class_word(header);
+        let word = ruler.class_word(header);
         let recent = &mut self.0[(word.wrapping_mul(HASH_FACTOR) >> (64 - Self::SLOTS.ilog2())) as usize];
         if recent.word != word {
             recent.load(ruler.table, word);

@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const LANES: usize = 6;
-const PIECE_BYTES: Range<u64> = 256 << 10..8 << 20;
+const PIECE_BYTES: Range<u64> = 256 << 10..2 << 20;
 /// How far a start is looked for. Further on, the guess is probably inside a large array.
 const GUESS_BYTES: u64 = 2 << 10;
 const WORKER_CACHE_BYTES: usize = 256 << 10;
@@ -78,8 +78,8 @@ impl<'w> Cursor<'w> {
     /// Moves on, if the new place is one too. No size is large enough to wrap an address.
     #[inline(always)]
     fn advance(&mut self, bytes: u64) -> bool {
-let next = self.at.wrapping_add(bytes as usize);
-(next.addr() <= self.last).then(|| self.at = next).is_some()
+        let next = self.at.wrapping_add(bytes as usize);
+        (next.addr() <= self.last).then(|| self.at = next).is_some()
     }
 }
 

@@ -15,7 +15,7 @@ impl<'m> Window<'m> {
     pub const BYTES: u64 = 64 << 10;
     const MIN_REACH: u64 = 512;
     /// Larger reads cost the kernel less, but several windows have to share the cache.
-    const MAX_REACH: u64 = 128 << 10;
+    const MAX_REACH: u64 = 256 << 10;
 
     pub fn new(memory: &'m SharedMemory) -> Self {
         Self { memory, start: Addr::NULL, len: 0, borrowed: None, buffer: Vec::new(), reach: Self::BYTES }

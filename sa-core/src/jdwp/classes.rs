@@ -9,7 +9,7 @@ use super::packet::{Answer, Code, Input, Reply, require};
 use super::values::id_of;
 use crate::memory::{Addr, Fault, MemoryExt, Read};
 use crate::reach::Selection;
-use crate::vm::{Class, Field, Object, Snapshot};
+use crate::vm::{Class, Field, Object, Primitive, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 // The tags of types.
@@ -27,17 +27,6 @@ const PUBLIC_FINAL_ABSTRACT: i32 = 0x411;
 const SYNTHETIC: i32 = -1 << 28;
 /// No real chain of loaders is this long, and a damaged one may be a cycle.
 const MAX_PARENTS: usize = 1000;
-const PRIMITIVES: [(&str, &str); 9] = [
-    ("Z", "java/lang/Boolean"),
-    ("B", "java/lang/Byte"),
-    ("C", "java/lang/Character"),
-    ("S", "java/lang/Short"),
-    ("I", "java/lang/Integer"),
-    ("J", "java/lang/Long"),
-    ("F", "java/lang/Float"),
-    ("D", "java/lang/Double"),
-    ("V", "java/lang/Void"),
-];
 
 /// The loaded classes. Only an id that is among them is followed.
 pub(super) struct Classes<'s> {
@@ -237,9 +226,12 @@ impl<'s> Debuggee<'s> {
     fn primitive_signature(&self, id: u64) -> Answer<&'static str> {
         let mirror = self.instance_of(id, "java/lang/Class", Code::InvalidClass).map_err(|_| Code::InvalidClass)?;
         let wraps = |wrapper: &str| {
-            self.vm.boot_class(wrapper).and_then(|class| class.static_value("TYPE").ok()?.object()) == Some(mirror)
+            self.vm
+                .boot_class(&format!("java/lang/{wrapper}"))
+                .and_then(|class| class.static_value("TYPE").ok()?.object())
+                == Some(mirror)
         };
-        Ok(PRIMITIVES.into_iter().find(|(_, wrapper)| wraps(wrapper)).ok_or(Code::InvalidClass)?.0)
+        Ok(Primitive::ALL.into_iter().find(|primitive| wraps(primitive.wrapper)).ok_or(Code::InvalidClass)?.letter)
     }
 
     /// The commands of [`Self::reference_type`], for a type with no members and no class file.

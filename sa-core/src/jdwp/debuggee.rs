@@ -32,14 +32,14 @@ pub struct Debuggee<'s> {
     pub(super) tags: RefCell<FxHashMap<Addr, u8>>,
     pub(super) instance_counts: OnceCell<FxHashMap<Addr, u64>>,
     pub(super) last_event_request: Cell<i32>,
-    heap: OnceCell<Option<Heap<'s>>>,
+    heap: OnceCell<Heap<'s>>,
 }
 
 impl<'s> Debuggee<'s> {
     /// Reads the classes and the threads. Their gaps are recorded in `vm`.
     pub fn new(vm: &'s Snapshot<'s>) -> Result<Self> {
         let target = vm.jvm().target();
-        if target.as_core().and_then(|core| core.capture()).is_some_and(|capture| capture.threads_only) {
+        if target.lacks_heap() {
             return Err(Error::Refused(format!(
                 "{} holds only the threads, and a debugger needs the classes too\nhelp: write the core without --threads-only, or use `rsa jstack --locals`",
                 target.name()
@@ -67,7 +67,11 @@ impl<'s> Debuggee<'s> {
 
     pub(super) fn heap(&self) -> Answer<&Heap<'s>> {
         require(self.has_heap(), Code::NotImplemented)?;
-        Ok(self.heap.get_or_init(|| Heap::new(self.vm).ok()).as_ref().ok_or(Code::Internal)?)
+        if let Some(heap) = self.heap.get() {
+            return Ok(heap);
+        }
+        let heap = Heap::new(self.vm).map_err(Refusal::Failed)?;
+        Ok(self.heap.get_or_init(|| heap))
     }
 
     /// The packet that answers `command`.

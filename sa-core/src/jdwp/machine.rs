@@ -71,8 +71,8 @@ impl<'s> Debuggee<'s> {
 
     fn version(&self, reply: &mut Reply) -> Answer {
         let jvm = self.vm.jvm().identity()?;
-        // Debuggers choose their commands by this number, which follows the JDK's own.
-        let (major, minor) = if jvm.release > 8 { (jvm.release as i32, 0) } else { (1, 8) };
+        // Debuggers choose their commands by this number.
+        let (major, minor) = self.layout.protocol;
         let version = self.property("java.version").ok().filter(|version| !version.is_empty());
         reply.string(&format!("rsa, a read-only JDWP back end, on {} {}", jvm.name, jvm.version));
         reply.int(major).int(minor).string(&version.unwrap_or(jvm.version)).string(&jvm.name).done()
@@ -110,7 +110,8 @@ impl<'s> Debuggee<'s> {
     fn modules(&self) -> Read<BTreeSet<u64>> {
         let boot_layer = self.vm.well_known(self.vm.layout.class.system_class)?.static_value("bootLayer")?.object();
         let by_name = boot_layer.map(|layer| layer.reference("nameToModule")).transpose()?.flatten();
-        let entries = by_name.map(|map| map.map_entries(usize::MAX)).transpose()?.flatten().unwrap_or_default();
+        let entries = by_name.map_or(Ok(None), |map| map.map_entries())?.into_iter().flatten();
+        let entries = entries.collect::<Read<Vec<_>>>()?;
         let mut modules: Vec<Object> = entries.into_iter().filter_map(|(_, module)| module).collect();
         for class in self.classes.prepared() {
             modules.extend(class.mirror()?.map(|mirror| mirror.reference("module")).transpose()?.flatten());

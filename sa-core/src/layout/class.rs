@@ -3,6 +3,9 @@
 use super::probe::{Int, OopField, Probe};
 use crate::memory::{Addr, Read};
 
+/// Where a generated accessor of reflection has its target's class, name and descriptor in its constant pool.
+pub const ACCESSOR_TARGET: [u32; 3] = [5, 7, 8];
+
 /// How an unnamed (VM-anonymous) class gets the end of its printed name. Hidden classes have theirs in the symbol.
 #[derive(Debug, Clone, Copy)]
 pub struct Anonymous {
@@ -176,12 +179,15 @@ impl Classes {
 
 /// Bits of `ConstMethod::_flags`, which have kept their values through every renaming.
 pub mod method_has {
+
     pub const LINES: u16 = 1;
     pub const CHECKED_EXCEPTIONS: u16 = 2;
     pub const LOCAL_VARIABLES: u16 = 4;
     pub const EXCEPTION_TABLE: u16 = 8;
     pub const GENERIC_SIGNATURE: u16 = 16;
     pub const PARAMETERS: u16 = 32;
+    /// The JVM has made the method up to resolve default methods.
+    pub const OVERPASS: u16 = 64;
     /// Method, parameter, type and default annotations.
     pub const ANNOTATIONS: [u16; 4] = [128, 256, 512, 1024];
 }

@@ -4,9 +4,6 @@ use super::class::ARRAY_POINTER_DATA;
 use super::probe::Probe;
 use crate::memory::Read;
 
-/// The bit of `ConstMethod::_flags` for a method that the JVM made up to resolve default methods.
-pub const METHOD_IS_OVERPASS: u16 = 64;
-
 /// The fields of `Annotations`, which only JDK 22 and later export.
 pub mod annotations {
     pub const CLASS: u64 = 0;

@@ -2,9 +2,6 @@
 
 use super::probe::Probe;
 
-/// The bit of `ConstMethod::_flags` for a method that the JVM has made up to resolve default methods.
-pub const OVERPASS: u16 = 64;
-
 #[derive(Debug, Clone, Copy)]
 pub struct Debugger {
     /// From JDK 25 the mirror has the modifiers instead.
@@ -14,6 +11,8 @@ pub struct Debugger {
     pub class_version: Option<(u64, u64)>,
     /// Whether a thread in `Object.wait` counts as contending for the monitor before it is notified.
     pub waiting_is_contention: bool,
+    /// The major and the minor version of the protocol, which follow those of the JDK.
+    pub protocol: (i32, i32),
 }
 
 impl Debugger {
@@ -25,6 +24,7 @@ impl Debugger {
             source_debug_extension: probe.offset("InstanceKlass::_source_debug_extension").ok(),
             class_version: major.ok().zip(minor.ok()),
             waiting_is_contention: probe.release < 23,
+            protocol: if probe.release > 8 { (probe.release as i32, 0) } else { (1, 8) },
         }
     }
 }

@@ -107,8 +107,9 @@ pub enum ZColours {
 
 #[derive(Debug, Clone, Copy)]
 pub enum ZForwardingPlace {
-    /// JDK 11 keeps the entries in the page, as a pointer and a count.
-    InPage { entries: u64, count: u64, page_type: u64 },
+    /// JDK 11 keeps the entries in the page, as a pointer and a count. So a freed page stays in the page table, and
+    /// only its number of users tells.
+    InPage { entries: u64, count: u64, page_type: u64, users: u64 },
     /// The offset in the heap of the pointer to the table.
     Table(u64),
 }
@@ -352,6 +353,7 @@ impl Z {
                         entries: table + probe.offset("ZForwardingTable::_table")?,
                         count: table + probe.offset("ZForwardingTable::_size")?,
                         page_type: probe.offset("ZPage::_type")?,
+                        users: probe.near("ZPage::_forwarding", -8)?,
                     },
                     Err(_) => ZForwardingPlace::Table(
                         probe.offset(name!("Heap", "_forwarding_table"))?

@@ -10,16 +10,19 @@ pub enum Internal {
     CurrentOperation,
     ThreadList,
     WatcherThread,
+    CrashMessage,
 }
 
 impl Internal {
-    pub const ALL: [Self; 4] = [Self::SafepointState, Self::CurrentOperation, Self::ThreadList, Self::WatcherThread];
+    pub const ALL: [Self; 5] =
+        [Self::SafepointState, Self::CurrentOperation, Self::ThreadList, Self::WatcherThread, Self::CrashMessage];
 
     pub fn symbol(self) -> &'static str {
         match self {
             Self::SafepointState => "_ZN20SafepointSynchronize6_stateE",
             Self::CurrentOperation => "_ZN8VMThread17_cur_vm_operationE",
             Self::ThreadList => "_ZN17ThreadsSMRSupport17_java_thread_listE",
+            Self::CrashMessage => "_ZN7VMError11_detail_msgE",
             Self::WatcherThread => "_ZN13WatcherThread15_watcher_threadE",
         }
     }

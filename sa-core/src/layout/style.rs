@@ -44,7 +44,12 @@ pub struct Style {
 }
 
 impl Style {
-    pub(crate) fn of(release: u32) -> Self {
+    /// From `java.vm.specification.version`, such as `1.8` or `17`.
+    pub(crate) fn of_specification(version: &str) -> Self {
+        Self::of(version.trim_start_matches("1.").parse().unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn of(release: u32) -> Self {
         Self {
             modules: release >= 9,
             unavailable_wait_object: release >= 9,

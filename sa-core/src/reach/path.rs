@@ -28,6 +28,8 @@ pub struct RootPath<'s> {
     pub thread: Option<JavaThread<'s>>,
     /// Each object from the root on, with how it holds the next. The last is the one that was asked for.
     pub chain: Vec<(Object<'s>, Option<Link>)>,
+    /// How many of the objects that were found have a chain through the same classes.
+    pub alike: usize,
 }
 
 /// A breadth-first search. Each entry of its queue is an object and the index of the entry that led to it.
@@ -40,6 +42,8 @@ struct Search<'q> {
 }
 
 const NO_PARENT: u64 = u64::MAX;
+/// Chains that agree in this many classes are alike.
+const MAX_COMPARED_CLASSES: usize = 64;
 
 impl Edges for Search<'_> {
     fn strong(&mut self, _: Addr, target: Addr) {
@@ -103,9 +107,15 @@ impl<'s> Heap<'s> {
             .map(|()| Some(class))
     }
 
-    /// The shortest chain of strong and soft references to an object that passes `is_wanted`, which is given the
-    /// addresses of the object and of its class.
-    pub fn path_to_root(&self, is_wanted: impl Fn(Addr, Addr) -> bool) -> Result<Option<RootPath<'s>>> {
+    /// Finds the `count` objects nearest to a root that pass `is_wanted`, which is given the address and the number of
+    /// the class. Returns a shortest chain of strong and soft references for each of the `kinds` most common kinds of
+    /// chain, and how many objects were found.
+    pub(crate) fn paths_to_roots(
+        &self,
+        count: usize,
+        kinds: usize,
+        is_wanted: impl Fn(Addr, u32) -> bool,
+    ) -> Result<(Vec<RootPath<'s>>, usize)> {
         let (vm, stacks, scanner) = (self.vm, Stacks::new(self.vm)?, Scanner::new(self)?);
         let roots = Roots::find(self, &stacks, false)?;
         // The queue can be as large as the heap, so it lives in a file.
@@ -150,9 +160,9 @@ impl<'s> Heap<'s> {
         }
 
         let mut windows = [(); 2].map(|()| Window::new(&*self.shared.memory));
-        let (mut next, mut level_end) = (0, 0);
+        let (mut next, mut level_end, mut found) = (0, 0, Vec::new());
         vm.progress.begin(self.map().used_bytes());
-        while next < search.len {
+        while next < search.len && found.len() < count {
             if next == level_end {
                 // Objects at the same distance are read in address order, which makes few system calls.
                 level_end = search.len;
@@ -167,9 +177,7 @@ impl<'s> Heap<'s> {
                 })
                 .flatten();
             vm.check_held()?;
-            if class.is_some_and(|class| is_wanted(current, self.shared.classes.addresses[class as usize])) {
-                return Ok(Some(self.describe_path(&scanner, &roots, search.queue, next, &mut windows)?));
-            }
+            found.extend(class.is_some_and(|class| is_wanted(current, class)).then_some(next));
             if let Some(chunk) = search.chunks.pop() {
                 stacks.chunk_references(Object { vm, address: chunk }, &mut |address, trust| {
                     add(&mut search, address, trust)
@@ -185,7 +193,42 @@ impl<'s> Heap<'s> {
             }
             next += 1;
         }
-        Ok(None)
+        let describe = |(last, alike): (usize, usize)| {
+            Ok(RootPath { alike, ..self.describe_path(&scanner, &roots, search.queue, last, &mut windows)? })
+        };
+        let groups = self.by_kind_of_chain(search.queue, &found)?;
+        Ok((groups.into_iter().take(kinds).map(describe).collect::<Read<_>>()?, found.len()))
+    }
+
+    /// Groups entries of the queue by the classes that their chains pass through, however often each repeats. Returns
+    /// the first entry and the size of each group, the largest first.
+    fn by_kind_of_chain(&self, queue: &[[u64; 2]], entries: &[usize]) -> Read<Vec<(usize, usize)>> {
+        // A kind is a list of classes without repeats. Each is numbered, and known by its last class and the rest.
+        let (mut kinds, mut lists) = (FxHashMap::<(usize, Addr), usize>::default(), vec![Vec::<Addr>::new()]);
+        let mut kind_of_entry = FxHashMap::from_iter([(NO_PARENT, 0)]);
+        let (mut groups, mut group_of_kind) = (Vec::<(usize, usize)>::new(), FxHashMap::default());
+        for &entry in entries {
+            let ancestors = std::iter::successors(Some(entry as u64), |&index| Some(queue.get(index as usize)?[1]));
+            let unknown: Vec<u64> = ancestors.take_while(|index| !kind_of_entry.contains_key(index)).collect();
+            for index in unknown.into_iter().rev() {
+                let [address, parent] = queue[index as usize];
+                let object =
+                    Object { vm: self.vm, address: self.vm.references.current(Addr(address), &self.vm.memory)? };
+                let (class, mut kind) = (object.class()?.address, kind_of_entry[&parent]);
+                if !lists[kind].contains(&class) && lists[kind].len() < MAX_COMPARED_CLASSES {
+                    kind = *kinds.entry((kind, class)).or_insert_with(|| {
+                        lists.push([&lists[kind][..], &[class]].concat());
+                        lists.len() - 1
+                    });
+                }
+                kind_of_entry.insert(index, kind);
+            }
+            let group = *group_of_kind.entry(kind_of_entry[&(entry as u64)]).or_insert(groups.len());
+            groups.extend((group == groups.len()).then_some((entry, 0)));
+            groups[group].1 += 1;
+        }
+        groups.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
+        Ok(groups)
     }
 
     fn describe_path(
@@ -222,7 +265,7 @@ impl<'s> Heap<'s> {
         } else {
             None
         };
-        Ok(RootPath { root, thread, chain })
+        Ok(RootPath { root, thread, chain, alike: 1 })
     }
 
     /// Up to `limit` live objects that have a reference to `target`.

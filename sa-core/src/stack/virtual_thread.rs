@@ -91,15 +91,15 @@ impl<'s> VirtualThreads<'s> {
                     .and_then(|value| value.object()),
             )
         };
-        let elements = |set: Option<Object<'s>>| {
-            Ok::<_, Fault>(
-                set.map(|set| set.collection_elements(limit)).transpose()?.flatten().into_iter().flatten().flatten(),
-            )
+        let elements = |set: Option<Object<'s>>| -> Read<Vec<Object<'s>>> {
+            let all = set.map_or(Ok(None), Object::collection_elements)?.into_iter().flatten();
+            all.take(limit).filter_map(Result::transpose).collect()
         };
         let root = static_object("jdk/internal/vm/ThreadContainers$RootContainer$TrackingRootContainer", "VTHREADS")
             .unwrap_or(None);
-        let mut threads: Vec<Object> = elements(root)?.collect();
+        let mut threads: Vec<Object> = elements(root)?;
         let registered = elements(static_object("jdk/internal/vm/ThreadContainers", "CONTAINER_REGISTRY")?)?
+            .into_iter()
             .map(|weak| weak.reference("referent"));
         let mut containers: Vec<Object> = registered.filter_map(Result::transpose).collect::<Read<_>>()?;
         // The container of a structured scope is known only to the thread that owns it.

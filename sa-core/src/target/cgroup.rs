@@ -31,7 +31,7 @@ impl Limits {
     /// The limits of `process`, as far as its groups are visible from here.
     pub fn of(process: &Process) -> Self {
         let mut limits = Self::default();
-        for group in groups(process) {
+        for group in groups(process, &memberships(process)) {
             let text = |name: &str| procfs::text(group.join(name)).unwrap_or_default();
             let number = |name: &str| text(name).trim().parse::<u64>().ok();
             let entry = |name: &str, key: &str| Status::read(group.join(name)).ok()?.value::<u64>(key, 0);
@@ -58,15 +58,31 @@ impl Limits {
                 limits.throttled_periods = entry("cpu.stat", "nr_throttled").unwrap_or(0);
             }
 
-            limits.frozen |= text("freezer.state").starts_with("FR") || entry("cgroup.events", "frozen") == Some(1);
+            limits.frozen |= is_frozen_group(&group);
         }
         limits
     }
 }
 
+fn is_frozen_group(group: &Path) -> bool {
+    procfs::text(group.join("freezer.state")).is_ok_and(|state| state.starts_with("FR"))
+        || Status::read(group.join("cgroup.events")).is_ok_and(|events| events.value("frozen", 0) == Some(1))
+}
+
+/// As [`Limits::frozen`], for a fraction of the work.
+pub fn is_frozen(process: &Process) -> bool {
+    // The topmost group that rsa sees cannot be frozen while rsa runs.
+    let may_freeze = |line: &&str| (line.starts_with("0::") || line.contains("freezer")) && !line.ends_with(":/");
+    let memberships = memberships(process).lines().filter(may_freeze).collect::<Vec<_>>().join("\n");
+    !memberships.is_empty() && groups(process, &memberships).iter().any(|group| is_frozen_group(group))
+}
+
+fn memberships(process: &Process) -> String {
+    procfs::text(process.proc_path("cgroup")).unwrap_or_default()
+}
+
 /// The folders of the process's groups and their ancestors, in each hierarchy that is mounted here.
-fn groups(process: &Process) -> Vec<PathBuf> {
-    let memberships = String::from_utf8_lossy(&process.proc_file("cgroup").unwrap_or_default()).into_owned();
+fn groups(process: &Process, memberships: &str) -> Vec<PathBuf> {
     let mounts = String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo").unwrap_or_default()).into_owned();
     let folders_in = |mount: &str| {
         let (place, kind) = mount.split_once(" - ")?;

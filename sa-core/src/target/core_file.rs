@@ -297,6 +297,8 @@ fn program_headers(path: &Path, bytes: &[u8]) -> Result<Vec<ProgramHeader>> {
     let header = Elf::parse_header(bytes).map_err(|_| {
         not_core(if bytes.starts_with(b"JAVA PROFILE") {
             "it is an HPROF heap dump, not a core file"
+        } else if bytes.starts_with(b"#\n# ") {
+            "it is the JVM's log of a crash, not a core file; its first lines say where a core was written"
         } else {
             "it is not a core file"
         })

@@ -100,6 +100,11 @@ pub struct OsThread {
     pub registers: Option<Registers>,
 }
 
+/// The name of a signal, such as `SIGSEGV`.
+pub fn signal_name(number: i32) -> String {
+    nix::sys::signal::Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
+}
+
 /// What rsa reads.
 pub enum Target {
     /// A running process.

@@ -27,9 +27,10 @@ pub struct Process {
 impl Process {
     /// The process with this process or thread id.
     pub fn open(id: i32) -> Result<Self> {
-        let pid = Status::of(id).ok().and_then(|status| status.value("Tgid", 0)).ok_or(Error::NoProcess(id))?;
+        let status = Status::of(id).map_err(|_| Error::NoProcess(id))?;
+        let pid = status.value("Tgid", 0).ok_or(Error::NoProcess(id))?;
         let mut process = Self { pid, live_tid: pid, record: None };
-        if !process.is_alive() {
+        if !(id == pid && status.has_memory() || process.is_alive()) {
             let alive = |tid: &i32| Status::of(*tid).is_ok_and(|status| !status.is_dead());
             process.live_tid = process.thread_ids()?.into_iter().find(alive).ok_or(Error::Exited(pid))?;
         }
@@ -53,9 +54,8 @@ impl Process {
 
     /// Whether the process still exists.
     pub fn is_alive(&self) -> bool {
-        // A process gives up its memory before it turns into a zombie. A kernel thread never had any.
-        Status::of(self.live_tid)
-            .is_ok_and(|status| status.values("VmSize").next().is_some() || status.value("Kthread", 0) == Some(1))
+        // A kernel thread never had any memory.
+        Status::of(self.live_tid).is_ok_and(|status| status.has_memory() || status.value("Kthread", 0) == Some(1))
     }
 
     /// The ids of all threads.

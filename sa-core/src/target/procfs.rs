@@ -67,6 +67,11 @@ impl Status {
         matches!(self.state(), 'Z' | 'X')
     }
 
+    /// A process gives up its memory before it turns into a zombie.
+    pub fn has_memory(&self) -> bool {
+        self.values("VmSize").next().is_some()
+    }
+
     /// Whether a signal or a debugger has stopped the thread.
     pub fn is_stopped(&self) -> bool {
         matches!(self.state(), 'T' | 't')

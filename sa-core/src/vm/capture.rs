@@ -3,7 +3,7 @@
 use super::{Collection, JavaThread, Jvm, Snapshot};
 use crate::layout::NEWEST_TESTED;
 use crate::memory::{Fault, MemoryExt};
-use crate::target::cgroup::Limits;
+use crate::target::cgroup;
 use crate::target::{Pause, Process, Target};
 use crate::{Error, Result};
 use serde::Serialize;
@@ -188,6 +188,29 @@ impl Jvm {
         }
     }
 
+    /// As [`Self::capture`], for a few objects that seldom change. The JVM is stopped only if two reads disagree, or
+    /// if a collection gets in their way.
+    pub(crate) fn capture_steady<T: PartialEq>(
+        &self,
+        options: &Options,
+        read: impl Fn(&Snapshot) -> Result<T>,
+    ) -> Result<Report<T>> {
+        let heap = &self.layout.gc;
+        let collections = || heap.collections.of(&*self.target().memory(), heap.object).ok();
+        let glimpse = || {
+            let before = collections()?;
+            let vm = self.glance(options).ok().filter(|vm| vm.collection() == Collection::Idle)?;
+            read(&vm)
+                .ok()
+                .filter(|_| !vm.has_damage() && collections() == Some(before))
+                .map(|content| (before, content))
+        };
+        match self.target().as_process().and_then(|_| glimpse()).filter(|first| glimpse().as_ref() == Some(first)) {
+            Some((_, content)) => Ok(self.report(content)),
+            None => self.capture(options, Need::Threads, &read),
+        }
+    }
+
     fn explain(&self, error: Error) -> Error {
         match (self.target(), error) {
             (Target::Process(process), _) if !process.is_alive() => Error::Exited(process.pid()),
@@ -247,7 +270,7 @@ impl Jvm {
 
 /// Whether something else holds the process, so that waiting for a better instant is in vain.
 fn is_still(process: &Process) -> bool {
-    process.status().is_ok_and(|status| status.is_stopped()) || Limits::of(process).frozen
+    process.status().is_ok_and(|status| status.is_stopped()) || cgroup::is_frozen(process)
 }
 
 impl Snapshot<'_> {

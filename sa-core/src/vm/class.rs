@@ -85,7 +85,7 @@ impl<'s> Snapshot<'s> {
     pub fn system_properties(&'s self) -> Read<Vec<(String, String)>> {
         let properties = self.well_known(self.layout.class.system_class)?.static_value("props")?.object();
         let entries =
-            properties.map(|properties| properties.map_entries(usize::MAX)).transpose()?.flatten().unwrap_or_default();
+            properties.map_or(Ok(None), Object::map_entries)?.into_iter().flatten().collect::<Read<Vec<_>>>()?;
         // `Properties` is a map of objects, and only strings count as properties.
         let strings = entries
             .into_iter()
@@ -224,6 +224,15 @@ impl<'s> Class<'s> {
         siblings.map(|address| Ok(self.vm.class_at(address?))).collect()
     }
 
+    /// Whether this class or a superclass declares `interface`, or an interface that extends it.
+    pub fn implements(self, interface: Self) -> Read<bool> {
+        let (mut seen, mut pending) = (FxHashSet::default(), self.lineage()?);
+        while let Some(class) = pending.pop() {
+            pending.extend(class.interfaces()?.into_iter().filter(|declared| seen.insert(declared.address)));
+        }
+        Ok(seen.contains(&interface.address))
+    }
+
     /// The addresses of this class and of all that extend it.
     pub fn family(self) -> Read<FxHashSet<Addr>> {
         let (mut family, mut pending) = (FxHashSet::default(), vec![self]);
@@ -265,6 +274,11 @@ impl<'s> Class<'s> {
     /// The data of the defining loader.
     pub fn loader(self) -> Read<LoaderData<'s>> {
         Ok(LoaderData { vm: self.vm, address: self.pointer(self.layout().loader)? })
+    }
+
+    /// The class of the defining loader, unless that is the boot loader.
+    pub fn loader_name(self) -> Read<Option<Arc<str>>> {
+        self.loader()?.object()?.map(|loader| loader.class()?.name()).transpose()
     }
 
     /// The module, unless it is an unnamed one or the JDK has none.

@@ -3,6 +3,8 @@
 use super::{Object, Value};
 use crate::memory::{Addr, Read, chain};
 
+/// What a collection holds, read on demand.
+pub type Items<'s, T> = Box<dyn Iterator<Item = Read<T>> + 's>;
 /// A key and its value.
 pub type Entry<'s> = (Option<Object<'s>>, Option<Object<'s>>);
 
@@ -32,142 +34,113 @@ impl<'s> Object<'s> {
         .map(move |address| address.map(node))
     }
 
-    fn nodes_from(self, first: &'static str, next: &'static str, limit: usize) -> Read<Vec<Self>> {
-        self.reference(first)?.into_iter().flat_map(|node| node.linked_by(next)).take(limit).collect()
+    fn nodes_from(self, first: &'static str, next: &'static str) -> Read<Items<'s, Self>> {
+        Ok(Box::new(self.reference(first)?.into_iter().flat_map(move |node| node.linked_by(next))))
     }
 
-    fn array_in(self, name: &'static str, limit: usize) -> Read<Vec<Option<Self>>> {
-        self.reference(name)?.map_or(Ok(Vec::new()), |array| {
-            array.elements(0)?.take(limit).map(|element| element.map(Value::object)).collect()
-        })
+    fn array_in(self, name: &'static str) -> Read<Items<'s, Option<Self>>> {
+        let elements = self.reference(name)?.map(|array| array.elements(0)).transpose()?;
+        Ok(Box::new(elements.into_iter().flatten().map(|element| element.map(Value::object))))
     }
 
-    /// The first `limit` entries of a map, in its order of iteration. Any other object gives `None`.
-    pub fn map_entries(self, limit: usize) -> Read<Option<Vec<Entry<'s>>>> {
-        let entries = |nodes: Vec<Self>, value: &'static str| {
-            nodes
-                .into_iter()
-                .map(|node| Ok((node.reference("key")?, node.reference(value)?)))
-                .collect::<Read<_>>()
-                .map(Some)
+    /// The entries of a map, in its order of iteration. Any other object gives `None`.
+    pub fn map_entries(self) -> Read<Option<Items<'s, Entry<'s>>>> {
+        let entries = |nodes: Items<'s, Self>, value: &'static str| -> Items<'s, Entry<'s>> {
+            Box::new(nodes.map(move |node| Ok((node?.reference("key")?, node?.reference(value)?))))
         };
+        let one = |key, value| Read::Ok(Box::new(std::iter::once(Ok((self.reference(key)?, self.reference(value)?)))));
         let inner = |name: &'static str| {
-            self.reference(name)?
-                .filter(|map| map.has(name) == Ok(false))
-                .map_or(Ok(None), |map| map.map_entries(limit))
+            self.reference(name)?.filter(|map| map.has(name) == Ok(false)).map_or(Ok(None), Self::map_entries)
         };
         for class in self.jdk_lineage()? {
-            return match class.as_str() {
-                "Properties" if self.has("map")? => inner("map"),
-                "Collections$UnmodifiableMap" | "Collections$SynchronizedMap" => inner("m"),
-                "LinkedHashMap" => entries(self.nodes_from("head", "after", limit)?, "value"),
-                "HashMap" | "Hashtable" => entries(self.hash_nodes("table", limit)?, "value"),
+            return Ok(Some(match class.as_str() {
+                "Properties" if self.has("map")? => return inner("map"),
+                "Collections$UnmodifiableMap" | "Collections$SynchronizedMap" => return inner("m"),
+                "LinkedHashMap" => entries(self.nodes_from("head", "after")?, "value"),
+                "HashMap" | "Hashtable" => entries(self.hash_nodes("table")?, "value"),
+                // During a resize, the bins that have moved are in the next table, where no other bin is filled.
                 "concurrent.ConcurrentHashMap" => {
-                    // During a resize, the bins that have moved are in the next table, where no other bin is filled.
-                    let mut nodes = self.hash_nodes("table", limit)?;
-                    nodes.extend(self.hash_nodes("nextTable", limit - nodes.len())?);
-                    entries(nodes, "val")
+                    entries(Box::new(self.hash_nodes("table")?.chain(self.hash_nodes("nextTable")?)), "val")
                 }
-                "TreeMap" => entries(self.tree_nodes(limit)?, "value"),
-                "Collections$SingletonMap" => Ok(Some(vec![(self.reference("k")?, self.reference("v")?)])),
-                "ImmutableCollections$Map1" => Ok(Some(vec![(self.reference("k0")?, self.reference("v0")?)])),
+                "TreeMap" => entries(self.tree_nodes()?, "value"),
+                "Collections$SingletonMap" => one("k", "v")?,
+                "ImmutableCollections$Map1" => one("k0", "v0")?,
                 "IdentityHashMap" | "ImmutableCollections$MapN" => {
-                    let slots = self.array_in("table", limit.saturating_mul(16))?;
-                    Ok(Some(
-                        slots
-                            .as_chunks()
-                            .0
-                            .iter()
-                            .map(|&[key, value]| (key, value))
-                            .filter(|(key, _)| key.is_some())
-                            .take(limit)
-                            .collect(),
-                    ))
+                    let mut slots = self.array_in("table")?;
+                    let pairs = std::iter::from_fn(move || slots.next().zip(slots.next()));
+                    Box::new(pairs.filter(|(key, _)| *key != Ok(None)).map(|(key, value)| Ok((key?, value?))))
                 }
                 _ => continue,
-            };
+            }));
         }
         Ok(None)
     }
 
-    fn hash_nodes(self, table: &'static str, limit: usize) -> Read<Vec<Self>> {
-        let mut nodes = Vec::new();
-        let Some(table) = self.reference(table)? else { return Ok(nodes) };
+    fn hash_nodes(self, table: &'static str) -> Read<Items<'s, Self>> {
         let is_concurrent = self.has("nextTable")?;
-        for bin in table.elements(0)? {
-            let Some(head) = bin?.object() else { continue };
-            let first = match if is_concurrent { head.integer("hash")? } else { 0 } {
-                TREE_BIN => head.reference("first")?,
-                ..=MOVED => None,
-                _ => Some(head),
-            };
-            for node in first.into_iter().flat_map(|node| node.linked_by("next")) {
-                if nodes.len() == limit {
-                    return Ok(nodes);
-                }
-                nodes.push(node?);
-            }
-        }
-        Ok(nodes)
+        let first_node = move |head: Self| match if is_concurrent { head.integer("hash")? } else { 0 } {
+            TREE_BIN => head.reference("first"),
+            ..=MOVED => Ok(None),
+            _ => Ok(Some(head)),
+        };
+        let firsts = self
+            .array_in(table)?
+            .filter_map(move |head| head.and_then(|head| head.map_or(Ok(None), first_node)).transpose());
+        Ok(Box::new(firsts.flat_map(|first| {
+            first.err().map(Err).into_iter().chain(first.into_iter().flat_map(|first| first.linked_by("next")))
+        })))
     }
 
-    fn tree_nodes(self, limit: usize) -> Read<Vec<Self>> {
-        let limit = limit.min(self.integer("size")? as usize);
-        let (mut nodes, mut ancestors, mut next) = (Vec::new(), Vec::new(), self.reference("root")?);
-        while nodes.len() < limit {
-            while let Some(node) = next.filter(|_| ancestors.len() < MAX_TREE_DEPTH) {
+    fn tree_nodes(self) -> Read<Items<'s, Self>> {
+        let (mut ancestors, mut next) = (Vec::new(), self.reference("root")?);
+        let mut step = move || {
+            while let Some(node) = next.take().filter(|_| ancestors.len() < MAX_TREE_DEPTH) {
                 ancestors.push(node);
                 next = node.reference("left")?;
             }
-            let Some(node) = ancestors.pop() else { break };
-            nodes.push(node);
+            let Some(node) = ancestors.pop() else { return Ok(None) };
             next = node.reference("right")?;
-        }
-        Ok(nodes)
+            Ok(Some(node))
+        };
+        Ok(Box::new(std::iter::from_fn(move || step().transpose()).take(self.integer("size")? as usize)))
     }
 
-    /// The first `limit` elements of a list, a set or a queue. Any other object gives `None`.
-    pub fn collection_elements(self, limit: usize) -> Read<Option<Vec<Option<Self>>>> {
-        let counted = |array: &'static str, count: &'static str| {
-            self.array_in(array, limit.min(self.integer(count)? as usize)).map(Some)
+    /// The elements of a list, a set or a queue. Any other object gives `None`.
+    pub fn collection_elements(self) -> Read<Option<Items<'s, Option<Self>>>> {
+        let counted = |array, count| Read::Ok(Box::new(self.array_in(array)?.take(self.integer(count)? as usize)));
+        let keys = |map: &'static str| -> Read<Option<Items<'s, Option<Self>>>> {
+            let Some(entries) = self.reference(map)?.map_or(Ok(None), Self::map_entries)? else { return Ok(None) };
+            Ok(Some(Box::new(entries.map(|entry| Ok(entry?.0)))))
         };
-        let keys = |map: &'static str| {
-            Ok(self
-                .reference(map)?
-                .map(|map| map.map_entries(limit))
-                .transpose()?
-                .flatten()
-                .map(|entries| entries.into_iter().map(|(key, _)| key).collect()))
-        };
-        let items = |nodes: &[Self]| nodes.iter().map(|node| node.reference("item")).collect::<Read<_>>().map(Some);
+        let items = |first| Read::Ok(self.nodes_from(first, "next")?.map(|node| node?.reference("item")));
         for class in self.jdk_lineage()? {
-            return match class.as_str() {
-                "ArrayList" => counted("elementData", "size"),
-                "Vector" => counted("elementData", "elementCount"),
-                "PriorityQueue" => counted("queue", "size"),
-                "Arrays$ArrayList" => self.array_in("a", limit).map(Some),
-                "concurrent.CopyOnWriteArrayList" => self.array_in("array", limit).map(Some),
-                "ImmutableCollections$ListN" => self.array_in("elements", limit).map(Some),
-                "Collections$SingletonList" | "Collections$SingletonSet" => Ok(Some(vec![self.reference("element")?])),
+            return Ok(Some(match class.as_str() {
+                "ArrayList" => counted("elementData", "size")?,
+                "Vector" => counted("elementData", "elementCount")?,
+                "PriorityQueue" => counted("queue", "size")?,
+                "Arrays$ArrayList" => self.array_in("a")?,
+                "concurrent.CopyOnWriteArrayList" => self.array_in("array")?,
+                "ImmutableCollections$ListN" => self.array_in("elements")?,
+                "Collections$SingletonList" | "Collections$SingletonSet" => {
+                    Box::new(std::iter::once(self.reference("element")))
+                }
                 "ImmutableCollections$List12" | "ImmutableCollections$Set12" => {
                     // A lone element's neighbour is null or a plain `Object`.
                     let second = self
                         .reference("e1")?
                         .filter(|second| second.class().is_ok_and(|class| !class.has_name("java/lang/Object")));
-                    Ok(Some(std::iter::once(self.reference("e0")?).chain(second.map(Some)).collect()))
+                    Box::new(std::iter::once(self.reference("e0")).chain(second.map(|second| Ok(Some(second)))))
                 }
-                "LinkedList" => items(&self.nodes_from("first", "next", limit)?),
-                "concurrent.LinkedBlockingQueue" => {
-                    items(self.nodes_from("head", "next", limit.saturating_add(1))?.get(1..).unwrap_or_default())
+                "LinkedList" => Box::new(items("first")?),
+                "concurrent.LinkedBlockingQueue" => Box::new(items("head")?.skip(1)),
+                "HashSet" | "concurrent.ConcurrentHashMap$KeySetView" => return keys("map"),
+                "TreeSet" | "Collections$SetFromMap" => return keys("m"),
+                "Collections$UnmodifiableCollection" | "Collections$SynchronizedCollection" => {
+                    let inner = self.reference("c")?.filter(|inner| inner.has("c") == Ok(false));
+                    return inner.map_or(Ok(None), Self::collection_elements);
                 }
-                "HashSet" | "concurrent.ConcurrentHashMap$KeySetView" => keys("map"),
-                "TreeSet" | "Collections$SetFromMap" => keys("m"),
-                "Collections$UnmodifiableCollection" | "Collections$SynchronizedCollection" => self
-                    .reference("c")?
-                    .filter(|inner| inner.has("c") == Ok(false))
-                    .map_or(Ok(None), |inner| inner.collection_elements(limit)),
                 _ => continue,
-            };
+            }));
         }
         Ok(None)
     }

@@ -129,6 +129,15 @@ impl<'s> Class<'s> {
         Ok(fields)
     }
 
+    /// The fields that this class has or inherits, its own first, with the classes that declare them.
+    pub fn all_fields(self) -> Read<Vec<(Self, Field)>> {
+        let mut fields = Vec::new();
+        for declaring in self.lineage()? {
+            fields.extend(declaring.fields()?.iter().map(|field| (declaring, field.clone())));
+        }
+        Ok(fields)
+    }
+
     fn field_entries(self) -> Read<Vec<FieldEntry>> {
         let (FieldTable::Groups { array } | FieldTable::Stream { array }) = self.layout().fields;
         let Some(array) = (if self.is_array()? { None } else { self.pointer(array)?.non_null() }) else {

@@ -1,7 +1,6 @@
 use super::stream::Stream;
 use super::{Class, Snapshot};
 use crate::layout::class::{Methods, method_has};
-use crate::layout::debugger::OVERPASS;
 use crate::memory::{Addr, Memory, MemoryExt, Read, ensure};
 
 const ACC_STATIC: u16 = 0x8;
@@ -97,6 +96,11 @@ impl<'s> Method<'s> {
         self.constant_text(self.short(self.layout().signature_index)?)
     }
 
+    /// The class, the name and the descriptor, such as `java.lang.Object.wait(J)V`.
+    pub fn full_name(self) -> Read<String> {
+        Ok(format!("{}.{}{}", self.class()?.name()?, self.name()?, self.descriptor()?))
+    }
+
     /// The signature with type parameters.
     pub fn generic_signature(self) -> Read<Option<String>> {
         self.tables()?.generic_signature.map(|index| self.constant_text(index)).transpose()
@@ -124,7 +128,7 @@ impl<'s> Method<'s> {
 
     /// Whether the JVM has made the method up, to report a default method that is missing or in conflict.
     pub fn is_overpass(self) -> Read<bool> {
-        Ok(self.short(self.layout().flags)? & OVERPASS != 0)
+        Ok(self.short(self.layout().flags)? & method_has::OVERPASS != 0)
     }
 
     /// The number of slots that the receiver and the parameters take.

@@ -1,4 +1,4 @@
-use super::{Class, Field, Shape, Snapshot};
+use super::{Class, Field, Shape, Snapshot, Value};
 use crate::layout::OopField;
 use crate::layout::object::{FAST_LOCKED, HAS_MONITOR, LOCK_BITS, primitive_log2_size};
 use crate::memory::{Addr, Fault, MemoryExt, Read, ensure};
@@ -12,56 +12,6 @@ pub struct Object<'s> {
     pub(crate) vm: &'s Snapshot<'s>,
     /// The address of its header.
     pub address: Addr,
-}
-
-/// The value of a field, an array element or a local variable.
-#[derive(Clone, Copy, PartialEq)]
-#[allow(missing_docs)]
-pub enum Value<'s> {
-    Boolean(bool),
-    Byte(i8),
-    Char(u16),
-    Short(i16),
-    Int(i32),
-    Long(i64),
-    Float(f32),
-    Double(f64),
-    Reference(Option<Object<'s>>),
-}
-
-impl<'s> Value<'s> {
-    /// A primitive from the low bits of `bits`, by the first letter of its descriptor. Any other kind gives null.
-    pub fn from_bits(kind: u8, bits: u64) -> Self {
-        match kind {
-            b'Z' => Self::Boolean(bits as u8 != 0),
-            b'B' => Self::Byte(bits as i8),
-            b'C' => Self::Char(bits as u16),
-            b'S' => Self::Short(bits as i16),
-            b'I' => Self::Int(bits as i32),
-            b'J' => Self::Long(bits as i64),
-            b'F' => Self::Float(f32::from_bits(bits as u32)),
-            b'D' => Self::Double(f64::from_bits(bits)),
-            _ => Self::Reference(None),
-        }
-    }
-
-    /// An integer, a character or a boolean as a number.
-    pub fn integer(self) -> Option<i64> {
-        Some(match self {
-            Self::Boolean(value) => value.into(),
-            Self::Byte(value) => value.into(),
-            Self::Char(value) => value.into(),
-            Self::Short(value) => value.into(),
-            Self::Int(value) => value.into(),
-            Self::Long(value) => value,
-            _ => return None,
-        })
-    }
-
-    /// The object, unless this is null or a primitive.
-    pub fn object(self) -> Option<Object<'s>> {
-        if let Self::Reference(object) = self { object } else { None }
-    }
 }
 
 impl<'s> Snapshot<'s> {

@@ -92,6 +92,12 @@ impl<'s> Snapshot<'s> {
         )
     }
 
+    /// What the JVM says of a crash that it has caused itself, from JDK 9 on and with libjvm's symbols.
+    pub fn crash_message(&self) -> Option<String> {
+        let message = self.memory.c_bytes(self.jvm().internal(Internal::CrashMessage)?).ok()?;
+        (!message.is_empty()).then(|| String::from_utf8_lossy(&message).into_owned())
+    }
+
     /// The thread that is reporting a crash, from JDK 9 on.
     pub fn crashed_thread(&self) -> Option<Addr> {
         self.memory.ptr(self.layout.runtime.crashed_thread?).ok()?.non_null()

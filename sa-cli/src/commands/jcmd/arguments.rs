@@ -29,21 +29,15 @@ pub fn script(text: &str) -> Vec<Vec<OsString>> {
 }
 
 /// The command as the JVM's own parser takes it, which ends a value at a space unless it is quoted.
-pub fn joined(words: &[OsString]) -> String {
+pub fn joined(words: &[OsString]) -> Vec<u8> {
     let quote = |word: &OsString| {
-        let word = word.to_string_lossy();
-        let value_start = word.find('=').map_or(0, |equals| equals + 1);
-        if word.contains(' ') && !word.contains(['"', '\'']) {
-            format!("{}\"{}\"", &word[..value_start], &word[value_start..])
-        } else {
-            word.into_owned()
-        }
+        let word = word.as_bytes();
+        let (name, value) = word.split_at(word.iter().position(|&byte| byte == b'=').map_or(0, |equals| equals + 1));
+        let needs_quotes = word.contains(&b' ') && !word.iter().any(|byte| b"\"'".contains(byte));
+        [name, value, b""].join(if needs_quotes { &b"\""[..] } else { b"" })
     };
-    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+    words.iter().map(quote).collect::<Vec<_>>().join(&b' ')
 }
-
-/// All other options are switches.
-const VALUED_OPTIONS: [&str; 3] = ["-format", "-gz", "-parallel"];
 
 impl<'w> Arguments<'w> {
     pub fn parse(command: &Command, words: &'w [OsString]) -> Result<Self, Failure> {
@@ -51,8 +45,8 @@ impl<'w> Arguments<'w> {
         for word in words {
             let text = word.to_string_lossy();
             let (name, value) = text.split_once('=').unwrap_or((&text, "true"));
-            if let Some(option) = command.options.iter().find(|option| **option == name) {
-                if !VALUED_OPTIONS.contains(option)
+            if let Some(option) = command.options.iter().chain(command.valued).find(|option| **option == name) {
+                if command.options.contains(option)
                     && !["true", "false"].iter().any(|known| value.eq_ignore_ascii_case(known))
                 {
                     return Err(Failure::Usage(format!("{name} is either true or false")));
@@ -99,6 +93,7 @@ mod tests {
 
     #[test]
     fn a_value_with_spaces_is_quoted_for_the_jvm() {
-        assert_eq!(joined(&["JFR.dump".into(), "filename=a b.jfr".into()]), "JFR.dump filename=\"a b.jfr\"");
+        assert_eq!(joined(&["JFR.dump".into(), "filename=a b.jfr".into()]), b"JFR.dump filename=\"a b.jfr\"");
+        assert_eq!(joined(&["JFR.dump".into(), OsStr::from_bytes(b"\xe9").into()]), b"JFR.dump \xe9");
     }
 }

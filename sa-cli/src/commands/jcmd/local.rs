@@ -25,7 +25,10 @@ use std::path::{Path, PathBuf};
 pub struct Command {
     pub name: &'static str,
     summary: &'static str,
+    /// The switches.
     pub options: &'static [&'static str],
+    /// The options that take any other value than true or false.
+    pub valued: &'static [&'static str],
     pub operand: Option<&'static str>,
     #[serde(skip)]
     pub run: fn(&Call) -> Outcome,
@@ -45,7 +48,7 @@ const fn command(
     options: &'static [&'static str],
     run: fn(&Call) -> Outcome,
 ) -> Command {
-    Command { name, summary, options, operand: None, run }
+    Command { name, summary, options, valued: &[], operand: None, run }
 }
 
 pub const COMMANDS: [Command; 18] = [
@@ -61,21 +64,25 @@ pub const COMMANDS: [Command; 18] = [
             |out, code, jvm| text::info::code_list(out, code, jvm.style()),
         )
     }),
-    command(
-        "GC.class_histogram",
-        "Count the reachable objects, or with -all every object, by class. No collection runs.",
-        &["-all", "-parallel"],
-        class_histogram,
-    ),
+    Command {
+        valued: &["-parallel"],
+        ..command(
+            "GC.class_histogram",
+            "Count the reachable objects, or with -all every object, by class. No collection runs.",
+            &["-all"],
+            class_histogram,
+        )
+    },
     command("GC.finalizer_info", "Count the objects that await finalization.", &[], |call| {
         call.with_jvm(|jvm| jmap::print_finalizers(jvm, call.target))
     }),
     Command {
         operand: Some("filename"),
+        valued: &["-gz", "-parallel"],
         ..command(
             "GC.heap_dump",
             "Write the reachable objects, or with -all every object, as an HPROF file. No collection runs.",
-            &["-all", "-gz", "-overwrite", "-parallel"],
+            &["-all", "-overwrite"],
             heap_dump,
         )
     },
@@ -87,10 +94,11 @@ pub const COMMANDS: [Command; 18] = [
     }),
     Command {
         operand: Some("filepath"),
+        valued: &["-format"],
         ..command(
             "Thread.dump_to_file",
             "Write all threads, virtual ones too, into a file. -format is plain or json.",
-            &["-format", "-overwrite"],
+            &["-overwrite"],
             dump_to_file,
         )
     },
@@ -137,6 +145,7 @@ impl Command {
             .options
             .iter()
             .map(|option| format!("[{option}]"))
+            .chain(self.valued.iter().map(|option| format!("[{option}=VALUE]")))
             .chain(self.operand.map(|operand| format!("<{operand}>")))
             .collect();
         if parts.is_empty() { "none".into() } else { parts.join(" ") }

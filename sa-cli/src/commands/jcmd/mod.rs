@@ -93,7 +93,7 @@ impl Jcmd {
                 place,
                 target: &self.target,
                 arguments: Arguments::parse(command, rest)?,
-                line: &whole,
+                line: &String::from_utf8_lossy(&whole),
             }),
             (_, Some(topic)) if name == "help" => {
                 print::report(Report::whole(topic), self.target.json, |out, topic| topic.describe(out))
@@ -104,7 +104,7 @@ impl Jcmd {
                     .target
                     .pid_for(place, &format!("run {name}"))
                     .map_err(|refusal| local::mistyped(&name).unwrap_or(refusal))?;
-                ask::print_reply(ask::reply(pid, "jcmd", &[whole.as_bytes()], self.target.wait)?, self.target.json)
+                ask::print_reply(ask::reply(pid, "jcmd", &[&whole], self.target.wait)?, self.target.json)
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::heap::Heap;
 use crate::memory::{Addr, Read};
 use crate::stack::{Stacks, Step};
 use crate::target::mapping_at;
-use crate::vm::{Class, JavaThread, Method, Object, Snapshot};
+use crate::vm::{Class, JavaThread, Object, Snapshot};
 use serde::Serialize;
 
 /// How far back the start of the object around an address is looked for.
@@ -26,7 +26,7 @@ pub struct Whereabouts {
 impl Whereabouts {
     /// Finds out what `address` is.
     pub fn of<'s>(vm: &'s Snapshot<'s>, address: Addr) -> Result<Self> {
-        let (heap, stacks) = (Heap::new(vm)?, Stacks::new(vm)?);
+        let (heap, stacks) = (heap_if_held(vm)?, Stacks::new(vm)?);
         let mappings = vm.jvm().target().mappings()?;
         let in_mapping = || {
             mapping_at(&mappings, address).map(|mapping| {
@@ -46,18 +46,28 @@ impl Whereabouts {
                 )
             })
         };
-        let found = in_heap(&heap, address)
+        let found = heap
+            .as_ref()
+            .and_then(|heap| in_heap(heap, address))
             .map(|words| ("heap", words))
             .or_else(|| in_code(&stacks, address).map(|words| ("code", words)))
             .or_else(|| vm.java_threads().into_iter().find_map(|thread| in_thread(&stacks, thread, address)))
             .or_else(|| stacks.libraries.describe(address, false).map(|symbol| ("library", symbol.to_string())))
             .or_else(|| {
-                heap.classes().find_map(|class| in_metadata(class, address).ok()?).map(|words| ("metadata", words))
+                heap.as_ref()?
+                    .classes()
+                    .find_map(|class| in_metadata(class, address).ok()?)
+                    .map(|words| ("metadata", words))
             })
             .or_else(in_mapping);
-        let (kind, description) = found.unwrap_or(("unmapped", "not mapped".into()));
+        let nowhere = if heap.is_some() { "not mapped" } else { "not in this core, which holds only the threads" };
+        let (kind, description) = found.unwrap_or(("unmapped", nowhere.into()));
         Ok(Self { address, kind, description })
     }
+}
+
+pub(super) fn heap_if_held<'s>(vm: &'s Snapshot<'s>) -> Result<Option<Heap<'s>>> {
+    (!vm.jvm().target().lacks_heap()).then(|| Heap::new(vm)).transpose()
 }
 
 fn in_heap(heap: &Heap, at: Addr) -> Option<String> {
@@ -94,10 +104,6 @@ fn in_code(stacks: &Stacks, at: Addr) -> Option<String> {
     stacks.code.contains(at).then(|| format!("in the code cache{}", what.unwrap_or_default()))
 }
 
-fn method_name(method: Method) -> Read<String> {
-    Ok(format!("{}.{}{}", method.class()?.name()?, method.name()?, method.descriptor()?))
-}
-
 fn in_thread<'s>(stacks: &Stacks<'s>, thread: JavaThread<'s>, at: Addr) -> Option<(&'static str, String)> {
     let name = || thread.object().ok().flatten().and_then(|object| object.name().ok()).unwrap_or_default();
     if at - thread.address < thread.layout().size {
@@ -114,7 +120,7 @@ fn in_thread<'s>(stacks: &Stacks<'s>, thread: JavaThread<'s>, at: Addr) -> Optio
     let stack = thread.stack().ok().filter(|stack| stack.contains(&at))?;
     let steps = stacks.walk(thread);
     let frame = steps.iter().filter_map(Step::frame).rfind(|frame| stack.contains(&frame.sp()) && frame.sp() <= at);
-    let method = frame.and_then(|frame| method_name(frame.activations().last()?.method).ok());
+    let method = frame.and_then(|frame| frame.activations().last()?.method.full_name().ok());
     Some((
         "stack",
         format!(
@@ -146,11 +152,11 @@ fn in_metadata(class: Class, at: Addr) -> Read<Option<String>> {
                 "{} bytes into Method@{:?}, which is {}",
                 at - method.address,
                 method.address,
-                method_name(method)?
+                method.full_name()?
             )));
         }
         if at - method.code_start() < method.code_size()?.into() {
-            return Ok(Some(format!("bytecode {} of {}", at - method.code_start(), method_name(method)?)));
+            return Ok(Some(format!("bytecode {} of {}", at - method.code_start(), method.full_name()?)));
         }
     }
     Ok(None)

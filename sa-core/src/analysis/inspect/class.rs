@@ -1,6 +1,5 @@
 //! A class's fields and their layout.
 
-use super::resolve::all_fields;
 use crate::analysis::value::{Shown, Viewer};
 use crate::memory::{Addr, Read};
 use crate::vm::{Class, Module, Shape};
@@ -49,7 +48,7 @@ impl ClassLayout {
     pub(super) fn of(class: Class, viewer: &mut Viewer) -> Read<Self> {
         let (mut fields, mut statics, mirror) = (Vec::new(), Vec::new(), class.mirror()?);
         for (declaring, field) in
-            all_fields(class)?.into_iter().filter(|(declaring, field)| *declaring == class || !field.is_static())
+            class.all_fields()?.into_iter().filter(|(declaring, field)| *declaring == class || !field.is_static())
         {
             let value = mirror
                 .filter(|_| field.is_static())
@@ -75,7 +74,7 @@ impl ClassLayout {
             name: class.name()?,
             address: class.address,
             module: class.module()?,
-            loader: class.loader()?.object()?.map(|loader| loader.class()?.name()).transpose()?,
+            loader: class.loader_name()?,
             superclass: class.superclass()?.map(Class::name).transpose()?,
             interfaces: class.interfaces()?.into_iter().map(Class::name).collect::<Read<_>>()?,
             initialized: class.is_initialized()?,

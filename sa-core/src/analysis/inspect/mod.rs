@@ -3,6 +3,7 @@
 mod address;
 mod class;
 mod expression;
+mod family;
 mod resolve;
 mod retention;
 mod structure;
@@ -10,14 +11,14 @@ mod structure;
 pub use address::Whereabouts;
 pub use class::{ClassLayout, FieldLayout};
 pub use expression::Expression;
-pub use retention::{Hop, Retention};
+pub use retention::{Chain, Hop, Retention};
 pub use structure::{Member, Structure};
 
 use super::value::{Extent, Shown, Viewer};
-use crate::heap::{Counts, Found, Heap, Instances, Tally};
-use crate::reach::Selection;
-use crate::vm::{Class, Jvm, Need, Options, Report, Snapshot, Value};
+use crate::heap::{Heap, Tally};
+use crate::vm::{Jvm, Need, Object, Options, Report, Value};
 use crate::{Error, Result};
+use family::Family;
 use resolve::Subject;
 use serde::Serialize;
 use std::sync::Arc;
@@ -27,9 +28,9 @@ use std::sync::Arc;
 pub enum Question {
     /// What it is and what it holds.
     Content,
-    /// The live instances of a class.
+    /// The live instances of a class and of its subtypes.
     Instances,
-    /// The shortest chain of references that keeps an object, or any instance of a class, alive.
+    /// The shortest chain of references that keeps an object alive, or those that keep most instances of a class.
     PathToRoot,
 }
 
@@ -59,20 +60,17 @@ impl Inspection {
             let mut viewer = Viewer::new(extent);
             let answer = match (resolve::subject(vm, expression)?, question) {
                 (Subject::Value(value), Question::Content) => Self::Value { value: viewer.show(value) },
-                (Subject::Class(class), Question::Content) => Self::Class(ClassLayout::of(class, viewer.less_deep())?),
+                (Subject::Classes(classes), Question::Content) => Self::Class(ClassLayout::of(resolve::only(&classes)?, viewer.less_deep())?),
                 (Subject::Address(at), Question::Content) => Self::Address(Whereabouts::of(vm, at)?),
                 (Subject::Structure(structure), Question::Content) => Self::Structure(structure),
-                (Subject::Class(class), Question::Instances) => instances(vm, class, extent.elements, &mut viewer)?,
-                (Subject::Class(class), Question::PathToRoot) => {
-                    let family = if class.is_array()? || class.superclass()?.is_none() {
-                        [class.address].into_iter().collect()
-                    } else {
-                        class.family()?
-                    };
-                    Self::Path(Retention::find(vm, |_, class| family.contains(&class))?)
+                (Subject::Classes(classes), Question::Instances) => {
+                    let family = Family::count(&Heap::new(vm)?, &classes, extent.elements)?;
+                    let shown = family.some.iter().map(|&address| viewer.show(Value::Reference(Some(Object { vm, address }))));
+                    Self::Instances { class: classes[0].name()?, total: family.total, instances: shown.collect() }
                 }
+                (Subject::Classes(classes), Question::PathToRoot) => Self::Path(Retention::of_classes(vm, &classes)?),
                 (Subject::Value(Value::Reference(Some(object))), Question::PathToRoot) => {
-                    Self::Path(Retention::find(vm, |address, _| address == object.address)?)
+                    Self::Path(Retention::of_objects(&Heap::new(vm)?, &[object.address])?)
                 }
                 (_, Question::Instances) => {
                     return Err(Error::Refused("only a class has instances, and the expression names none".into()));
@@ -90,20 +88,4 @@ impl Inspection {
             Ok(answer)
         })
     }
-}
-
-fn instances<'s>(vm: &'s Snapshot<'s>, class: Class<'s>, limit: usize, viewer: &mut Viewer) -> Result<Inspection> {
-    let heap = Heap::new(vm)?;
-    let (number, class_count) = (heap.shared.classes.number_of(class.address), heap.classes().len());
-    let (_, sinks) = heap.count(Selection::Live, || {
-        (Counts::new(class_count), Instances::new(move |object: &Found| Some(object.class) == number, limit))
-    })?;
-    let total = number
-        .into_iter()
-        .flat_map(|number| Counts::total(sinks.iter().map(|(counts, _)| counts), number as usize))
-        .sum();
-    let found = Instances::merge(sinks.into_iter().map(|(_, instances)| instances));
-    let instances =
-        found.into_iter().take(limit).map(|found| Ok(viewer.show(Value::Reference(vm.object_at(found.address)?))));
-    Ok(Inspection::Instances { class: class.name()?, total, instances: instances.collect::<Result<_>>()? })
 }

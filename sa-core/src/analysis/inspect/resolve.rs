@@ -1,29 +1,19 @@
 //! From an expression to what it names.
 
+use super::address::heap_if_held;
 use super::expression::{Expression, Start, Step};
 use super::structure::Structure;
 use crate::analysis::names::unknown;
 use crate::analysis::value::{Content, Extent, Shown, Viewer};
-use crate::heap::Heap;
 use crate::memory::{Addr, Read};
-use crate::vm::{Class, Field, Object, Snapshot, Value};
+use crate::vm::{Class, Object, Primitive, Snapshot, Value};
 use crate::{Error, Result};
 use std::sync::Arc;
 
-const PRIMITIVES: [(&str, char); 8] = [
-    ("boolean", 'Z'),
-    ("byte", 'B'),
-    ("char", 'C'),
-    ("short", 'S'),
-    ("int", 'I'),
-    ("long", 'J'),
-    ("float", 'F'),
-    ("double", 'D'),
-];
-
 pub(super) enum Subject<'s> {
     Value(Value<'s>),
-    Class(Class<'s>),
+    /// The classes of one name, of which each loader can define one.
+    Classes(Vec<Class<'s>>),
     /// An address at which neither an object nor a class starts.
     Address(Addr),
     Structure(Structure),
@@ -43,13 +33,8 @@ pub(super) fn subject<'s>(vm: &'s Snapshot<'s>, expression: &Expression) -> Resu
         Start::Address(at) => (at_address(vm, *at)?, steps),
         Start::ArrayClass(name) => {
             let classes = named_classes(vm);
-            (
-                Subject::Class(
-                    one_class(&classes, name, |known| known == name)?
-                        .ok_or_else(|| unknown("class", name, classes.iter().map(|(name, _)| name)))?,
-                ),
-                steps,
-            )
+            let found = matching(&classes, |known| known == name);
+            (found.ok_or_else(|| unknown("class", name, classes.iter().map(|(name, _)| name)))?, steps)
         }
         Start::Name => by_name(vm, steps)?,
     };
@@ -57,9 +42,9 @@ pub(super) fn subject<'s>(vm: &'s Snapshot<'s>, expression: &Expression) -> Resu
 }
 
 fn at_address<'s>(vm: &'s Snapshot<'s>, at: Addr) -> Result<Subject<'s>> {
-    let heap = Heap::new(vm)?;
+    let Some(heap) = heap_if_held(vm)? else { return Ok(Subject::Address(at)) };
     Ok(match heap.classes().find(|class| class.address == at) {
-        Some(class) => Subject::Class(class),
+        Some(class) => Subject::Classes(vec![class]),
         None if heap.is_object(at) => Subject::Value(Value::Reference(vm.object_at(at)?)),
         None => Subject::Address(at),
     })
@@ -69,29 +54,27 @@ fn named_classes<'s>(vm: &'s Snapshot<'s>) -> Vec<(Arc<str>, Class<'s>)> {
     vm.classes().filter_map(|class| Some((class.name().ok()?, class))).collect()
 }
 
-/// The class whose name passes `is_meant`. Several are an error that says how to choose.
-fn one_class<'s>(
-    classes: &[(Arc<str>, Class<'s>)],
-    name: &str,
-    is_meant: impl Fn(&str) -> bool,
-) -> Result<Option<Class<'s>>> {
-    let found: Vec<_> = classes.iter().filter(|(known, _)| is_meant(known)).collect();
-    if found.len() > 1 {
-        let loader = |class: Class| class.loader().ok()?.object().ok()??.class().ok()?.name().ok();
-        let choices: Vec<String> = found
-            .iter()
-            .take(8)
-            .map(|(name, class)| {
-                format!("{:?} ({name} of {})", class.address, loader(*class).as_deref().unwrap_or("the boot loader"))
-            })
-            .collect();
-        return Err(Error::Refused(format!(
-            "{} classes are called {name}\nhelp: write one's address in place of the name: {}",
-            found.len(),
-            choices.join(", ")
-        )));
+/// The classes whose name passes `is_meant`, if there are any.
+fn matching<'s>(classes: &[(Arc<str>, Class<'s>)], is_meant: impl Fn(&str) -> bool) -> Option<Subject<'s>> {
+    let found: Vec<Class> = classes.iter().filter(|(known, _)| is_meant(known)).map(|(_, class)| *class).collect();
+    (!found.is_empty()).then_some(Subject::Classes(found))
+}
+
+/// The only one of `classes`. Several are an error that says how to choose.
+pub(super) fn only<'s>(classes: &[Class<'s>]) -> Result<Class<'s>> {
+    if let [class] = classes {
+        return Ok(*class);
     }
-    Ok(found.first().map(|(_, class)| *class))
+    let describe = |class: &Class| -> Read<String> {
+        let loader = class.loader_name()?.zip(class.loader()?.object()?);
+        let loader = loader.map_or("the boot loader".into(), |(name, object)| format!("{name}@{:?}", object.address));
+        Ok(format!("{:?} ({} of {loader})", class.address, class.name()?))
+    };
+    Err(Error::Refused(format!(
+        "{} classes have that name\nhelp: write one's address in place of the name: {}",
+        classes.len(),
+        classes.iter().take(8).map(describe).collect::<Read<Vec<_>>>()?.join(", ")
+    )))
 }
 
 /// The longest run of leading names that is a class, with or without its package, or else one of the JVM's types.
@@ -104,14 +87,12 @@ fn by_name<'s, 'e>(vm: &'s Snapshot<'s>, steps: &'e [Step]) -> Result<(Subject<'
     let dotted = |name: &str| name.replace(['$', '/'], ".");
     if dimensions > 0 {
         let element = parts.join(".");
-        let letter = PRIMITIVES
-            .iter()
-            .find(|(name, _)| *name == element)
-            .map_or(format!("L{};", dotted(&element)), |(_, letter)| letter.to_string());
+        let letter = (Primitive::ALL.iter().find(|primitive| primitive.name == element))
+            .map_or(format!("L{};", dotted(&element)), |primitive| primitive.letter.into());
         let name = "[".repeat(dimensions) + &letter;
-        let class = one_class(&classes, &name, |known| dotted(known) == name)?
+        let found = matching(&classes, |known| dotted(known) == name)
             .ok_or_else(|| unknown("class", &name, classes.iter().map(|(name, _)| name)))?;
-        return Ok((Subject::Class(class), &steps[parts.len() + dimensions..]));
+        return Ok((found, &steps[parts.len() + dimensions..]));
     }
     let is_vm_type = parts.first().is_some_and(|name| vm.jvm().tables().get_type(name).is_some());
     for is_qualified in [true, false] {
@@ -125,8 +106,8 @@ fn by_name<'s, 'e>(vm: &'s Snapshot<'s>, steps: &'e [Step]) -> Result<(Subject<'
             };
             // The JVM's own fields start with an underscore, which tells its `Thread` from Java's.
             let is_vm_field = is_vm_type && parts.get(1).is_some_and(|field| field.starts_with('_')) && !is_qualified;
-            if let Some(class) = one_class(&classes, &name, |known| !is_vm_field && has_name(known))? {
-                return Ok((Subject::Class(class), &steps[count..]));
+            if let Some(found) = matching(&classes, |known| !is_vm_field && has_name(known)) {
+                return Ok((found, &steps[count..]));
             }
         }
     }
@@ -143,17 +124,8 @@ fn by_name<'s, 'e>(vm: &'s Snapshot<'s>, steps: &'e [Step]) -> Result<(Subject<'
     ))
 }
 
-/// The fields that `class` has or inherits, its own first, with the classes that declare them.
-pub(super) fn all_fields(class: Class) -> Read<Vec<(Class, Field)>> {
-    let mut fields = Vec::new();
-    for declaring in class.lineage()? {
-        fields.extend(declaring.fields()?.iter().map(|field| (declaring, field.clone())));
-    }
-    Ok(fields)
-}
-
 fn field<'s>(class: Class<'s>, object: Option<Object<'s>>, name: &str) -> Result<Value<'s>> {
-    let mut fields = all_fields(class)?;
+    let mut fields = class.all_fields()?;
     fields.retain(|(_, field)| object.is_some() || field.is_static());
     let kind = format!("{}field of {} called", if object.is_some() { "" } else { "static " }, class.name()?);
     let (declaring, field) = fields
@@ -166,11 +138,13 @@ fn field<'s>(class: Class<'s>, object: Option<Object<'s>>, name: &str) -> Result
 
 fn element<'s>(object: Object<'s>, key: &str) -> Result<Value<'s>> {
     let class = object.class()?.name()?;
-    if let Some(entries) = object.map_entries(usize::MAX)? {
-        let mut viewer = Viewer::new(Extent { depth: 0, elements: 0, characters: key.len() as u64 + 1 });
+    if let Some(entries) = object.map_entries()? {
+        // Other keys are read far enough to be suggested.
+        let extent = Extent { depth: 0, elements: 0, characters: key.len() as u64 + 100 };
         let mut keys = Vec::new();
-        for (known, value) in entries {
-            match written(viewer.show(Value::Reference(known))) {
+        for entry in entries {
+            let (known, value) = entry?;
+            match written(Viewer::new(extent).show(Value::Reference(known))) {
                 Some(known) if known == key => return Ok(Value::Reference(value)),
                 known => keys.extend(known.filter(|_| keys.len() < 10_000)),
             }
@@ -181,8 +155,8 @@ fn element<'s>(object: Object<'s>, key: &str) -> Result<Value<'s>> {
         .trim()
         .parse()
         .map_err(|_| Error::Refused(format!("a {class} has no keys, and '{key}' is not an index")))?;
-    let found = match object.collection_elements(index.saturating_add(1))? {
-        Some(elements) => elements.get(index).map(|&element| Value::Reference(element)),
+    let found = match object.collection_elements()? {
+        Some(mut elements) => elements.nth(index).transpose()?.map(Value::Reference),
         None if object.class()?.is_array()? => object.elements(index as u64)?.next().transpose()?,
         None => return Err(Error::Refused(format!("a {class} is neither an array nor a collection that rsa knows"))),
     };
@@ -207,8 +181,8 @@ fn written(key: Shown) -> Option<String> {
 fn follow<'s>(vm: &'s Snapshot<'s>, subject: Subject<'s>, step: &Step) -> Result<Subject<'s>> {
     let (Step::Field(name) | Step::Element(name)) = step;
     Ok(Subject::Value(match (subject, step) {
-        (Subject::Class(class), Step::Field(_)) if name == "class" => Value::Reference(class.mirror()?),
-        (Subject::Class(class), Step::Field(_)) => field(class, None, name)?,
+        (Subject::Classes(classes), Step::Field(_)) if name == "class" => Value::Reference(only(&classes)?.mirror()?),
+        (Subject::Classes(classes), Step::Field(_)) => field(only(&classes)?, None, name)?,
         (Subject::Value(Value::Reference(Some(array))), Step::Field(_))
             if name == "length" && array.class()?.is_array()? =>
         {

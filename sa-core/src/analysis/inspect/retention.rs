@@ -1,6 +1,6 @@
 //! The chain of references that keeps an object alive, with the names of its fields.
 
-use super::resolve::all_fields;
+use super::family::Family;
 use crate::Result;
 use crate::analysis::threads::JavaPlace;
 use crate::analysis::value::{Extent, Shown, Viewer};
@@ -8,16 +8,37 @@ use crate::heap::Heap;
 use crate::memory::{Addr, Read};
 use crate::reach::{Link, RootKind, RootPath};
 use crate::stack::Stacks;
-use crate::vm::{Object, Shape, Snapshot, Value};
+use crate::vm::{Class, Object, Shape, Snapshot, Value};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-/// Why an object is alive.
+/// The chains of this many instances are compared. They are those nearest to a root.
+const COMPARED: usize = 1000;
+const SHOWN_CHAINS: usize = 3;
+
+/// Why an object is alive, or the instances of a class.
 #[derive(Debug, Clone, Serialize)]
 pub struct Retention {
-    /// What holds the first object, or nothing if the object is garbage or the class has no live instance.
+    /// The chain that holds the most.
+    #[serde(flatten)]
+    pub main: Chain,
+    /// Other chains, each through other classes.
+    pub others: Vec<Chain>,
+    /// For a class, the number of its live instances. If it has none, the chains lead to the class itself.
+    pub instances: Option<u64>,
+    /// The number of objects whose chains were compared.
+    pub compared: usize,
+}
+
+/// A chain of references.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Chain {
+    /// What holds the first object, or nothing if there is no chain because what was asked for is garbage.
     pub root: Option<String>,
-    /// The objects from the root on. The last is the one that was asked for.
+    /// The objects from the root on. The last is one that was asked for.
     pub chain: Vec<Hop>,
+    /// How many of the objects that were compared have a chain through the same classes.
+    pub holds: usize,
 }
 
 /// One object of a chain.
@@ -32,10 +53,32 @@ pub struct Hop {
 }
 
 impl Retention {
-    pub(super) fn find<'s>(vm: &'s Snapshot<'s>, is_wanted: impl Fn(Addr, Addr) -> bool) -> Result<Self> {
-        let Some(path) = Heap::new(vm)?.path_to_root(is_wanted)? else {
-            return Ok(Self { root: None, chain: Vec::new() });
+    pub(super) fn of_classes<'s>(vm: &'s Snapshot<'s>, classes: &[Class<'s>]) -> Result<Self> {
+        let heap = Heap::new(vm)?;
+        let Family { members, total, .. } = Family::count(&heap, classes, 0)?;
+        let found = if total.instances == 0 {
+            let mirrors = classes.iter().filter_map(|class| Some(class.mirror().ok()??.address));
+            Self::of_objects(&heap, &mirrors.collect::<Vec<_>>())
+        } else {
+            Self::find(&heap, COMPARED.min(total.instances as usize), |_, class| members[class as usize])
         };
+        Ok(Self { instances: Some(total.instances), ..found? })
+    }
+
+    pub(super) fn of_objects(heap: &Heap, objects: &[Addr]) -> Result<Self> {
+        let objects: FxHashSet<Addr> = objects.iter().copied().collect();
+        Self::find(heap, COMPARED.min(objects.len()), |address, _| objects.contains(&address))
+    }
+
+    fn find(heap: &Heap, count: usize, is_wanted: impl Fn(Addr, u32) -> bool) -> Result<Self> {
+        let (paths, compared) = heap.paths_to_roots(count, SHOWN_CHAINS, is_wanted)?;
+        let mut chains = paths.iter().map(|path| Chain::of(heap.vm, path)).collect::<Read<Vec<_>>>()?.into_iter();
+        Ok(Self { main: chains.next().unwrap_or_default(), others: chains.collect(), instances: None, compared })
+    }
+}
+
+impl Chain {
+    fn of<'s>(vm: &'s Snapshot<'s>, path: &RootPath<'s>) -> Read<Self> {
         let mut viewer = Viewer::new(Extent { depth: 0, elements: 0, characters: 80 });
         let is_alike = |a: &(Object, Option<Link>), b: &(Object, Option<Link>)| {
             a.1 == b.1 && a.0.class() == b.0.class() && a.0.is_mirror() == Ok(false)
@@ -48,7 +91,8 @@ impl Retention {
                 repeats: run.len() as u64 - 1,
             })
         };
-        Ok(Self { root: Some(root(vm, &path)?), chain: path.chain.chunk_by(is_alike).map(hop).collect::<Read<_>>()? })
+        let chain = path.chain.chunk_by(is_alike).map(hop).collect::<Read<_>>()?;
+        Ok(Self { root: Some(root(vm, path)?), chain, holds: path.alike })
     }
 }
 
@@ -62,7 +106,8 @@ fn via(object: Object, link: Link) -> Read<String> {
     if let Shape::Array { header, element_bytes, .. } = class.shape()? {
         return Ok(format!("[{}]", (offset - u64::from(header)) / u64::from(element_bytes)));
     }
-    let own = all_fields(class)?
+    let own = class
+        .all_fields()?
         .into_iter()
         .find(|(_, field)| !field.is_static() && field.offset() == offset)
         .map(|(_, field)| format!(".{}", field.name));

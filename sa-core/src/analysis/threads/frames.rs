@@ -16,6 +16,11 @@ const LOCAL_EXTENT: Extent = Extent { depth: 0, elements: 0, characters: 200 };
 pub(super) struct Places(FxHashMap<(Addr, u32), Arc<Place>>);
 
 impl JavaPlace {
+    /// Whether the class is one of the JDK's own, by its package.
+    pub fn is_jdk(&self) -> bool {
+        ["java.", "jdk.", "sun."].iter().any(|package| self.class.starts_with(package))
+    }
+
     pub(crate) fn of(method: Method, bci: u32) -> Read<Self> {
         let (class, native) = (method.class()?, method.is_native()?);
         // The module is in the heap, which a full collection may have made unreadable.

@@ -1,6 +1,7 @@
 //! Findings about locks: deadlocks, pinned carriers, and owners that keep many threads waiting.
 
 use super::observe::Observation;
+use super::stacks::pool_of;
 use super::{Finding, Kind, some_names, whereabouts};
 use crate::analysis::threads::{Deadlock, Thread, ThreadDump, Wait, WaitKind};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -150,11 +151,6 @@ fn pinned_carriers(seen: &Observation) -> Option<Finding> {
         let summary = format!("All {} carriers are pinned, so no other virtual thread can run", carriers.len());
         Finding::new(Kind::CarriersPinned, summary, "rsa jstack --virtual TARGET; do not block inside synchronized (before JDK 24), a static initialiser or a native callback").caused_by(threads.clone()).with_evidence(threads.filter_map(waiting))
     })
-}
-
-/// The name without the number at its end.
-fn pool_of(thread: &Thread) -> &str {
-    thread.name.trim_end_matches(|letter: char| letter.is_ascii_digit())
 }
 
 fn contention(seen: &Observation, owner: Option<&Thread>, waiters: &[&Thread]) -> Option<Finding> {

@@ -7,8 +7,9 @@ use crate::analysis::heap_summary::HeapSummary;
 use crate::analysis::histogram::Histogram;
 use crate::analysis::loaders::Loaders;
 use crate::gc::Collector;
+use crate::heap::{Counts, Found, Heap, Instances};
 use crate::reach::Selection;
-use crate::vm::{Damage, Jvm, Options, Report};
+use crate::vm::{Damage, Jvm, Need, Options, Report};
 use std::collections::BTreeMap;
 
 /// With this share of its room used, a heap is worth the pause that tells live objects from garbage.
@@ -20,25 +21,36 @@ const MOSTLY: f64 = 0.5;
 const LISTED: usize = 5;
 
 pub(super) fn findings(jvm: &Jvm, options: &Options, seen: &Observation) -> Report<Vec<Finding>> {
-    let mut report = Report::whole(Vec::new());
-    if let Err(error) = examine(jvm, options, seen, &mut report) {
-        report.damage.push(Damage {
+    let mut all = Report::whole(Vec::new());
+    for examine in [heap, metaspace] {
+        // What was found before an error still counts.
+        let mut report = Report::whole(Vec::new());
+        let summary = seen.last.state.heap.as_ref().map_err(|&fault| fault.into());
+        let error = summary.and_then(|summary| examine(jvm, options, seen, summary, &mut report)).err();
+        all.content.extend(report.content);
+        all.damage.extend(report.damage);
+        all.damage.extend(error.map(|error| Damage {
             description: format!(
                 "the memory was not fully examined: {}",
                 error.to_string().lines().next().unwrap_or_default()
             ),
-        });
+        }));
     }
-    report
+    all
 }
 
-fn examine(jvm: &Jvm, options: &Options, seen: &Observation, report: &mut Report<Vec<Finding>>) -> Result<()> {
-    let heap = seen.last.state.heap.as_ref().map_err(|fault| *fault)?;
-    report.content.extend(metaspace(jvm, options, heap)?);
-    let ((used, room), thrashing) = (long_lived(heap, seen), thrashing(jvm, seen));
+fn heap(
+    jvm: &Jvm,
+    options: &Options,
+    seen: &Observation,
+    heap: &HeapSummary,
+    report: &mut Report<Vec<Finding>>,
+) -> Result<()> {
+    report.content.extend(thrashing(jvm, seen));
+    let is_thrashing = !report.content.is_empty();
+    let (used, room) = long_lived(heap, seen);
     let is_suspect = used as f64 >= SUSPECT * room as f64;
-    if jvm.target().lacks_heap() || (!is_suspect && thrashing.is_none()) {
-        report.content.extend(thrashing);
+    if jvm.target().lacks_heap() || (!is_suspect && !is_thrashing) {
         report.damage.extend(is_suspect.then(|| Damage {
             description: format!(
                 "{} of {} of the heap are used, and this core cannot tell how much of that is live",
@@ -48,13 +60,8 @@ fn examine(jvm: &Jvm, options: &Options, seen: &Observation, report: &mut Report
         }));
         return Ok(());
     }
-    // Epsilon never frees anything, so garbage fills it too.
-    let histogram = Histogram::capture(
-        jvm,
-        options,
-        if jvm.collector() == Collector::Epsilon { Selection::All } else { Selection::Live },
-    )?;
-    let (live, rows) = (histogram.content.total.bytes, &histogram.content.classes);
+    let Report { content: (histogram, unusable), damage, .. } = live_objects(jvm, options)?;
+    let (live, rows) = (histogram.total.bytes, &histogram.classes);
     let largest: Vec<String> = rows
         .iter()
         .take(LISTED)
@@ -69,16 +76,44 @@ fn examine(jvm: &Jvm, options: &Options, seen: &Observation, report: &mut Report
         "rsa inspect --path-to-root TARGET '{}' shows what keeps them alive",
         suspect.map_or("CLASS", |row| &row.name)
     );
-    let is_full = live as f64 >= FULL * room as f64;
-    let summary = format!(
-        "The heap is nearly full: {} are live, and there is room for {} of long-lived objects",
-        megabytes(live),
-        megabytes(room)
-    );
-    report.content.extend(is_full.then(|| Finding::new(Kind::HeapFull, summary, &next).with_evidence(largest.clone())));
-    report.content.extend(thrashing.map(|finding| if is_full { finding } else { finding.with_evidence(largest) }));
-    report.damage = histogram.damage;
+    report.damage.extend(damage);
+    if ((live + unusable) as f64) < FULL * room as f64 {
+        report.content.iter_mut().for_each(|thrashing| thrashing.evidence.extend(largest.clone()));
+        return Ok(());
+    }
+    let summary = match heap.heap.max.filter(|&whole| whole > room) {
+        Some(_) => format!(
+            "The heap is nearly full: {} are live, and its old generation holds {}",
+            megabytes(live),
+            megabytes(room)
+        ),
+        None => format!("The heap is nearly full: {} of {} are live", megabytes(live), megabytes(room)),
+    };
+    let rounding = (unusable > room / 50)
+        .then(|| format!("{:>10} more are lost, since each very large array takes whole regions", megabytes(unusable)));
+    report
+        .content
+        .push(Finding::new(Kind::HeapFull, summary, &next).with_evidence(rounding.into_iter().chain(largest)));
     Ok(())
+}
+
+/// The histogram of what cannot be freed, and the unused rest of the regions that its very large objects take.
+fn live_objects(jvm: &Jvm, options: &Options) -> Result<Report<(Histogram, u64)>> {
+    // Epsilon never frees anything, so garbage fills it too.
+    let selection = if jvm.collector() == Collector::Epsilon { Selection::All } else { Selection::Live };
+    let mut report = jvm.capture(options, Need::Heap, |vm| {
+        let heap = Heap::new(vm)?;
+        let (class_count, region) = (heap.classes().len(), heap.map().region_bytes.unwrap_or(u64::MAX));
+        let is_large = move |object: &Found| object.size > region / 2;
+        let (census, sinks) =
+            heap.count(selection, || (Counts::new(class_count), Instances::new(is_large, usize::MAX)))?;
+        let (counts, large): (Vec<Counts>, Vec<_>) = sinks.into_iter().unzip();
+        let unusable =
+            Instances::merge(large).iter().map(|object| object.size.next_multiple_of(region) - object.size).sum();
+        Ok((Histogram::of(&heap, jvm.identity()?, census, &counts), unusable))
+    })?;
+    report.content.0.sort();
+    Ok(report)
 }
 
 /// What is used of the part of the heap where objects end up, and how large that may grow.
@@ -132,32 +167,37 @@ fn thrashing(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
     })
 }
 
-fn metaspace(jvm: &Jvm, options: &Options, heap: &HeapSummary) -> Result<Option<Finding>> {
+fn metaspace(
+    jvm: &Jvm,
+    options: &Options,
+    _: &Observation,
+    heap: &HeapSummary,
+    report: &mut Report<Vec<Finding>>,
+) -> Result<()> {
     let spaces = [("metaspace", heap.metaspace), ("class space", heap.class_space)]
         .into_iter()
         .filter_map(|(name, usage)| Some((name, usage?.committed, usage?.max?)));
     let Some((name, committed, max)) =
         spaces.into_iter().find(|&(_, committed, max)| committed as f64 >= METASPACE_FULL * max as f64)
     else {
-        return Ok(None);
+        return Ok(());
     };
+    let summary = format!("The {name} is nearly full: {} of {}", megabytes(committed), megabytes(max));
+    report.content.push(Finding::new(Kind::MetaspaceFull, summary, "rsa jmap -clstats TARGET"));
+    let loaders = Loaders::capture(jvm, options, false)?;
+    report.damage.extend(loaders.damage);
     let mut by_class = BTreeMap::<_, (u64, u64)>::new();
-    for loader in Loaders::capture(jvm, options, false)?.content.loaders {
+    for loader in loaders.content.loaders {
         let (classes, loaders) = by_class.entry(loader.class.unwrap_or("the boot loader".into())).or_default();
         (*classes, *loaders) = (*classes + loader.defined.classes + loader.hidden.classes, *loaders + 1);
     }
     let mut largest: Vec<_> = by_class.into_iter().collect();
     largest.sort_by_key(|(_, counts)| std::cmp::Reverse(*counts));
-    let evidence = largest
-        .into_iter()
-        .take(LISTED)
-        .map(|(class, (classes, loaders))| format!("{classes} classes in {loaders} of {class}"));
-    Ok(Some(
-        Finding::new(
-            Kind::MetaspaceFull,
-            format!("The {name} is nearly full: {} of {}", megabytes(committed), megabytes(max)),
-            "rsa jmap -clstats TARGET",
-        )
-        .with_evidence(evidence),
-    ))
+    let finding = &mut report.content[0];
+    if let Some((class, _)) = largest.iter().find(|(_, (_, loaders))| *loaders > 1) {
+        finding.next = format!("rsa inspect --path-to-root TARGET '{class}' shows what keeps the loaders alive");
+    }
+    let describe = |(class, (classes, loaders))| format!("{classes} classes in {loaders} of {class}");
+    finding.evidence.extend(largest.into_iter().take(LISTED).map(describe));
+    Ok(())
 }

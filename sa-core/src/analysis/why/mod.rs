@@ -5,17 +5,20 @@
 mod locks;
 mod memory;
 mod observe;
+mod pools;
+mod stacks;
 mod system;
 mod vm;
 
 pub(crate) use observe::touch;
-pub use vm::signal_name;
+pub use stacks::{StackGroup, waiting_place};
 
-use super::threads::{Frame, Thread};
+use super::threads::Thread;
 use crate::Result;
 use crate::vm::{Identity, Jvm, Options, Report};
 use observe::Observation;
 use serde::Serialize;
+use stacks::whereabouts;
 
 /// The kinds of finding, most serious first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -60,15 +63,6 @@ pub struct Finding {
     pub next: String,
 }
 
-/// Threads whose stacks are identical.
-#[derive(Debug, Clone, Serialize)]
-pub struct StackGroup {
-    /// Their names.
-    pub threads: Vec<String>,
-    /// The frames of the first.
-    pub frames: Vec<Frame>,
-}
-
 /// All that is wrong with a JVM.
 #[derive(Debug, Clone, Serialize)]
 pub struct Diagnosis {
@@ -78,6 +72,9 @@ pub struct Diagnosis {
     pub thread_count: usize,
     /// The findings, most serious first. A healthy JVM has none.
     pub findings: Vec<Finding>,
+    /// If there is no finding, the groups of threads that wait at one place and not for work, the largest first. From
+    /// outside, a reply that never comes looks like a request that has not come yet.
+    pub waiting: Vec<StackGroup>,
 }
 
 impl Diagnosis {
@@ -87,13 +84,23 @@ impl Diagnosis {
         let seen = &report.content;
         let mut findings = vm::findings(jvm, seen);
         findings.extend(locks::findings(seen));
+        findings.extend(pools::findings(seen));
         findings.extend(system::findings(seen));
         let of_memory = memory::findings(jvm, options, seen);
         findings.extend(of_memory.content);
         report.damage.extend(of_memory.damage);
         report.damage.dedup();
         findings.sort_by_key(|finding| finding.kind);
-        Ok(report.map(|seen| Self { thread_count: seen.last.dump.threads.len(), jvm: seen.last.dump.jvm, findings }))
+        let is_listed =
+            |thread: &&Thread| findings.is_empty() && stacks::is_waiting(thread) && !stacks::is_idle(thread);
+        let mut waiting = stacks::groups(report.content.last.dump.threads.iter().filter(is_listed));
+        waiting.retain(|group| group.threads.len() > 1);
+        Ok(report.map(|seen| Self {
+            thread_count: seen.last.dump.threads.len(),
+            jvm: seen.last.dump.jvm,
+            findings,
+            waiting,
+        }))
     }
 }
 
@@ -109,17 +116,7 @@ impl Finding {
 
     /// Adds the stacks of `threads`, with identical ones grouped and the largest group first.
     fn showing<'t>(mut self, threads: impl IntoIterator<Item = &'t Thread>) -> Self {
-        let (mut groups, mut indexes) = (Vec::<StackGroup>::new(), rustc_hash::FxHashMap::default());
-        for thread in threads {
-            let places: Vec<_> = thread.frames.iter().map(|frame| &frame.place).collect();
-            let index = *indexes.entry(places).or_insert(groups.len());
-            groups.extend(
-                (index == groups.len()).then(|| StackGroup { threads: Vec::new(), frames: thread.frames.clone() }),
-            );
-            groups[index].threads.push(thread.name.clone());
-        }
-        groups.sort_by_key(|group| std::cmp::Reverse(group.threads.len()));
-        self.stacks.extend(groups);
+        self.stacks.extend(stacks::groups(threads));
         self
     }
 
@@ -127,17 +124,6 @@ impl Finding {
         self.evidence.extend(evidence);
         self
     }
-}
-
-/// Where a thread is: its newest frame outside the JDK, or else its newest.
-fn whereabouts(thread: &Thread) -> String {
-    let mut places = thread.frames.iter().filter_map(Frame::java);
-    let is_own = |class: &str| !["java.", "jdk.", "sun."].iter().any(|package| class.starts_with(package));
-    places
-        .clone()
-        .find(|place| is_own(&place.class))
-        .or_else(|| places.next())
-        .map_or("no Java method".into(), |place| place.text.clone())
 }
 
 /// The first few names in quotes, and how many more there are.

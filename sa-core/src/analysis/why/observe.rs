@@ -1,5 +1,6 @@
 //! Gathers all that a diagnosis rests on.
 
+use super::pools::StalledPool;
 use crate::Result;
 use crate::analysis::agents::{Agents, InterpretedThread};
 use crate::analysis::heap_summary::HeapSummary;
@@ -8,13 +9,15 @@ use crate::memory::{Addr, MemoryExt, Read};
 use crate::perfdata::Counters;
 use crate::target::cgroup::Limits;
 use crate::target::procfs::{self, Status};
-use crate::target::{Process, Target};
+use crate::target::{Process, Target, signal_name};
 use crate::vm::{Collection, Jvm, Need, Options, Report, Safepoint, Snapshot};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
 /// The time between the two looks at a process. It spans several of the kernel's periods for CPU quotas.
 const WINDOW: Duration = Duration::from_millis(300);
+/// The same if a pool has all its threads waiting, which slow requests can cause for a moment too.
+const LONG_WINDOW: Duration = Duration::from_secs(2);
 const SAMPLE_PERIOD: Duration = Duration::from_millis(2);
 
 /// One look at a JVM.
@@ -22,6 +25,7 @@ pub(super) struct Look {
     pub dump: ThreadDump,
     pub state: VmState,
     pub counters: Counters,
+    pub pools: Vec<StalledPool>,
 }
 
 /// What the JVM itself is doing.
@@ -32,6 +36,7 @@ pub(super) struct VmState {
     /// The threads that the safepoint waits for.
     pub holding_up: Vec<Addr>,
     pub crashed_thread: Option<Addr>,
+    pub crash_message: Option<String>,
     /// How many carriers the scheduler of the mounted virtual threads aims at.
     pub parallelism: Option<i64>,
     pub heap: Read<HeapSummary>,
@@ -82,6 +87,7 @@ impl VmState {
             collection: vm.collection(),
             holding_up: threads.iter().filter(is_waited_for).map(|thread| thread.address).collect(),
             crashed_thread: vm.crashed_thread(),
+            crash_message: vm.crash_message(),
             parallelism: threads
                 .iter()
                 .find_map(|thread| thread.mounted().ok()??.0.reference("scheduler").ok()??.integer("parallelism").ok()),
@@ -92,8 +98,9 @@ impl VmState {
 }
 
 /// Reads what a diagnosis reads besides the threads, so that a core of only the touched pages has it.
-pub(crate) fn touch(vm: &Snapshot) {
+pub(crate) fn touch(vm: &Snapshot, dump: &ThreadDump) {
     VmState::read(vm);
+    StalledPool::find(vm, dump);
 }
 
 impl Look {
@@ -106,14 +113,9 @@ impl Look {
         let mut report = jvm.capture(options, Need::Threads, |vm| {
             let state = VmState::read(vm);
             let request = Request { native_frames: is_dead || state.crashed_thread.is_some(), ..Request::default() };
-            Ok((
-                Self {
-                    dump: ThreadDump::read(vm, identity.clone(), request)?,
-                    state,
-                    counters: jvm.counters().unwrap_or_default(),
-                },
-                request,
-            ))
+            let dump = ThreadDump::read(vm, identity.clone(), request)?;
+            let pools = StalledPool::find(vm, &dump);
+            Ok((Self { dump, state, counters: jvm.counters().unwrap_or_default(), pools }, request))
         })?;
         let (look, request) = &mut report.content;
         // The unmounted threads that wait for a lock are kept.
@@ -139,14 +141,19 @@ fn activity(process: &Process) -> FxHashMap<i32, Activity> {
 }
 
 impl Window {
-    fn watch(jvm: &Jvm, process: &Process, status: &Status) -> Result<Self> {
+    /// Whether something else has held the process, so that nothing in it could change.
+    pub fn is_still(&self) -> bool {
+        self.is_stopped || self.limits_before.frozen
+    }
+
+    fn watch(jvm: &Jvm, process: &Process, status: &Status, length: Duration) -> Result<Self> {
         let (memory, heap) = (process.memory(), &jvm.layout.gc);
         let collections = || heap.collections.of(&*memory, heap.object).unwrap_or(0);
         let (limits_before, collections_before) = (Limits::of(process), collections());
         let (start, before) = (Instant::now(), activity(process));
         let (mut samples, mut collecting) = (0.0, 0.0);
         // Nothing can change in a process that is stopped or frozen.
-        while samples == 0.0 || (start.elapsed() < WINDOW && !status.is_stopped() && !limits_before.frozen) {
+        while samples == 0.0 || (start.elapsed() < length && !status.is_stopped() && !limits_before.frozen) {
             samples += 1.0;
             collecting += f64::from(memory.u8(heap.object + heap.is_collecting).unwrap_or(0).min(1));
             std::thread::sleep(SAMPLE_PERIOD);
@@ -179,25 +186,21 @@ impl Window {
 
 impl Observation {
     pub fn take(jvm: &Jvm, options: &Options) -> Result<Report<Self>> {
-        // After a pause, a process that was stopped runs in the kernel for a moment, so its state is read first.
-        let status = jvm.target().as_process().map(Process::status).transpose()?;
-        let first = Look::take(jvm, options)?;
         match jvm.target() {
             Target::Core(core) => {
                 let limits = core.capture().map(|capture| capture.cgroup.clone()).unwrap_or_default();
-                let mut report = first.map(|last| Self { earlier: None, last, limits });
+                let mut report = Look::take(jvm, options)?.map(|last| Self { earlier: None, last, limits });
                 let sent = core.fatal_signal().filter(|signal| !signal.is_own);
                 report.notes.extend(sent.map(|signal| {
-                    format!(
-                        "the process did not crash: another one ended it with {}",
-                        super::vm::signal_name(signal.number)
-                    )
+                    format!("the process did not crash: another one ended it with {}", signal_name(signal.number))
                 }));
                 Ok(report)
             }
             Target::Process(process) => {
-                let status = status.map_or_else(|| process.status(), Ok)?;
-                let (window, limits) = (Window::watch(jvm, process, &status)?, Limits::of(process));
+                // After a pause, a process that was stopped runs in the kernel for a moment, so its state is read first.
+                let (status, first) = (process.status()?, Look::take(jvm, options)?);
+                let length = if first.content.pools.is_empty() { WINDOW } else { LONG_WINDOW };
+                let (window, limits) = (Window::watch(jvm, process, &status, length)?, Limits::of(process));
                 Ok(Look::take(jvm, options)?.map(|last| Self { earlier: Some((first.content, window)), last, limits }))
             }
         }
@@ -210,6 +213,6 @@ impl Observation {
     /// Whether both looks were at one safepoint, or at none. A core has only one look.
     pub fn is_same_safepoint(&self) -> bool {
         let count = |look: &Look| (look.state.safepoint, look.counters.number("sun.rt.safepoints"));
-        self.earlier.as_ref().is_none_or(|(first, _)| count(first) == count(&self.last))
+        self.earlier.as_ref().is_none_or(|(first, window)| count(first) == count(&self.last) && window.collections == 0)
     }
 }

@@ -3,6 +3,8 @@
 use super::observe::Observation;
 use super::{Finding, Kind, some_names, whereabouts};
 use crate::analysis::threads::{Place, Thread};
+use crate::native::NativeSymbol;
+use crate::target::signal_name;
 use crate::vm::{Collection, Jvm, Safepoint};
 use std::collections::BTreeSet;
 
@@ -35,11 +37,6 @@ fn interpreter_only(seen: &Observation) -> Option<Finding> {
     Some(Finding { threads: held.iter().map(|thread| thread.name.clone()).collect(), ..finding }.with_evidence(causes))
 }
 
-/// The name of a signal, such as `SIGSEGV`.
-pub fn signal_name(number: i32) -> String {
-    nix::sys::signal::Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
-}
-
 fn crash(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
     let (dump, reporting) = (&seen.last.dump, seen.last.state.crashed_thread);
     let fatal = jvm.target().as_core().and_then(|core| core.fatal_signal()).filter(|signal| signal.is_own);
@@ -64,6 +61,12 @@ fn crash(jvm: &Jvm, seen: &Observation) -> Option<Finding> {
     let cause = signal.map_or("a fatal error".into(), |(number, address)| {
         signal_name(number) + &address.map(|address| format!(" at address {address:?}")).unwrap_or_default()
     });
+    // JDK 8 keeps its message where only the reporting thread knows, but the function says as much.
+    let is_out_of_memory = thread.frames.iter().any(|frame| {
+matches!(&*frame.place, Place::Native { symbol: Some(NativeSymbol { symbol: Some(name), .. }), .. } if name.starts_with("report_java_out_of_memory"))
+});
+    let message = seen.last.state.crash_message.as_deref().or(is_out_of_memory.then_some("OutOfMemory encountered"));
+    let cause = message.filter(|_| interrupted.is_none()).map_or(cause, |message| format!("\"{message}\""));
     let summary = format!(
         "Thread \"{}\" crashed with {cause}{}",
         thread.name,
