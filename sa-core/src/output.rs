@@ -90,7 +90,7 @@ impl OutputFile {
     }
 
     /// The folder that it will be in.
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         folder_of(&self.path)
     }
 

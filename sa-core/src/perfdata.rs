@@ -139,7 +139,7 @@ impl Counters {
     }
 
     /// Whether the collector with this number has started a collection and not finished it.
-    pub fn is_collector_busy(&self, number: u32) -> bool {
+    pub(crate) fn is_collector_busy(&self, number: u32) -> bool {
         let time = |edge: &str| self.number(&format!("sun.gc.collector.{number}.last{edge}Time"));
         time("Entry") > time("Exit")
     }

@@ -2,8 +2,8 @@
 
 use corefile_tests::busy::{Verdict, judge, launch};
 use corefile_tests::{RunningJvm, on_each_jdk, on_jdks};
+use sa_core::analysis::threads::{FoundBy, FrameKind};
 use sa_core::analysis::threads::{Request, Thread, ThreadDump};
-use sa_core::stack::{FoundBy, FrameKind};
 use sa_core::target::Target;
 use sa_core::vm::{Jvm, Options, ThreadState};
 use std::collections::{BTreeMap, HashMap};
@@ -45,12 +45,10 @@ fn sample(running: &RunningJvm, lost_per_thousand: usize) {
         let dump =
             ThreadDump::read(&snapshot, identity.clone(), Request { virtual_threads: true, ..Request::default() })
                 .unwrap();
-        let registers: HashMap<_, _> =
-            snapshot.os_threads().iter().map(|os| (Some(os.tid), os.registers.unwrap())).collect();
         for carrier in &dump.threads {
             // A virtual thread that is being mounted has no frames on its carrier yet.
             let thread = carrier.mounted.as_deref().filter(|mounted| !mounted.frames.is_empty()).unwrap_or(carrier);
-            let Some(&now) = registers.get(&carrier.host_id) else { continue };
+            let Some(now) = carrier.host_id.and_then(|tid| snapshot.registers(tid)) else { continue };
             let has_gap = carrier.frames.iter().chain(&thread.frames).any(|frame| frame.kind == FrameKind::Gap);
             if !(thread.name.starts_with("b-") || has_gap) || last_seen.insert(carrier.host_id, now) == Some(now) {
                 continue;

@@ -4,7 +4,7 @@
 
 use crate::print::{Escaped, Out, write_json};
 use sa_core::analysis::threads::{Frame, JavaPlace, LockState, ObjectName, Thread, ThreadDump};
-use sa_core::layout::Style;
+use sa_core::vm::Style;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};

@@ -2,9 +2,9 @@
 
 use crate::print::{Escaped, Out};
 use sa_core::analysis::heap_summary::{FinalizerQueue, HeapSummary, Usage};
-use sa_core::gc::{Collector, Generation};
+use sa_core::heap::{Collector, Generation};
 use sa_core::hprof::HeapDump;
-use sa_core::layout::FlagValue;
+use sa_core::vm::FlagValue;
 use std::io::{Result, Write};
 use std::time::Duration;
 

@@ -2,8 +2,8 @@
 
 use crate::print::Out;
 use sa_core::analysis::heap_summary::{GenerationUsage, HeapSummary, Usage};
-use sa_core::gc::Collector;
-use sa_core::layout::Style;
+use sa_core::heap::Collector;
+use sa_core::vm::Style;
 use std::io::{Result, Write};
 
 pub fn heap_info(out: &mut Out, summary: &HeapSummary, style: Style) -> Result<()> {

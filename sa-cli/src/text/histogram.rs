@@ -3,7 +3,7 @@
 use crate::print::{Escaped, Out};
 use sa_core::analysis::histogram::{Generations, Histogram};
 use sa_core::heap::Tally;
-use sa_core::layout::Style;
+use sa_core::vm::Style;
 use std::io::{Result, Write};
 
 pub fn table(out: &mut Out, histogram: &Histogram, style: Style, by_generation: bool) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::print::{Escaped, Out};
 use sa_core::analysis::code::CodeSummary;
 use sa_core::analysis::info::{CommandLine, FlagSetting, FlagSettings, Mappings, Properties};
-use sa_core::layout::{FlagOrigin, FlagValue, Style};
+use sa_core::vm::{FlagOrigin, FlagValue, Style};
 use std::io::{Result, Write};
 
 /// The column of a `maps` line at which the kernel starts the path.

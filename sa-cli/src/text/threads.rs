@@ -2,11 +2,11 @@
 
 use super::value::Inline;
 use crate::print::{Escaped, Out};
+use sa_core::analysis::threads::FrameKind;
 use sa_core::analysis::threads::{Deadlock, Frame, Lock, LockState, ObjectName, Place, Thread, ThreadDump, WaitKind};
-use sa_core::layout::Style;
 use sa_core::memory::{Addr, PAGE};
-use sa_core::stack::FrameKind;
 use sa_core::target::signal_name;
+use sa_core::vm::Style;
 use std::fmt::{self, Display};
 use std::io::{Result, Write};
 

@@ -4,7 +4,7 @@ use super::threads;
 use crate::print::{Escaped, Out};
 use clap::builder::styling::{self, AnsiColor};
 use sa_core::analysis::why::{Diagnosis, Finding, Kind, some_names, waiting_place};
-use sa_core::layout::Style;
+use sa_core::vm::Style;
 use std::io::{Result, Write};
 
 /// This many findings are shown with their evidence, and the others in one line each.

@@ -108,7 +108,7 @@ pub struct Pair {
 }
 
 /// Copies values out of a snapshot.
-pub struct Viewer {
+pub(crate) struct Viewer {
     extent: Extent,
     open: FxHashSet<Addr>,
     budget: usize,

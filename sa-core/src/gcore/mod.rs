@@ -66,7 +66,7 @@ impl WrittenCore {
     }
 
     /// About how many bytes a full core of `process` takes.
-    pub fn estimate(process: &Process) -> Result<u64> {
+    pub(crate) fn estimate(process: &Process) -> Result<u64> {
         let status = process.status()?;
         let kilobytes =
             ["VmRSS", "VmSwap", "VmLib", "HugetlbPages"].map(|key| status.value::<u64>(key, 0).unwrap_or(0));

@@ -8,11 +8,11 @@ mod sinks;
 mod walk;
 mod window;
 
+pub use crate::gc::{Collector, Generation};
 pub(crate) use bitmap::{Bitmap, Members, ObjectSet, Scratch};
 pub(crate) use class_table::{ClassTable, HEADER_BYTES, Measured, Recent, Ruler};
-pub(crate) use sinks::Found;
 pub use sinks::Tally;
-pub(crate) use sinks::{Counts, Instances, Sink};
+pub(crate) use sinks::{Counts, Found, Instances, Sink};
 pub(crate) use window::Window;
 
 use crate::gc::HeapMap;
@@ -52,7 +52,7 @@ impl<'s> Heap<'s> {
     }
 
     /// The spaces.
-    pub fn map(&self) -> &HeapMap {
+    pub(crate) fn map(&self) -> &HeapMap {
         &self.shared.map
     }
 
@@ -62,7 +62,7 @@ impl<'s> Heap<'s> {
     }
 
     /// Whether `address`, which may be any bits at all, proves to be the start of an object.
-    pub fn is_object(&self, address: Addr) -> bool {
+    pub(crate) fn is_object(&self, address: Addr) -> bool {
         parser::Parser::new(&self.shared, &self.vm.memory).is_object(address)
     }
 }

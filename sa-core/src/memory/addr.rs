@@ -13,25 +13,25 @@ impl Addr {
 
     /// Whether this is the null pointer.
     #[inline]
-    pub fn is_null(self) -> bool {
+    pub(crate) fn is_null(self) -> bool {
         self.0 == 0
     }
 
     /// The address, unless it is null.
     #[inline]
-    pub fn non_null(self) -> Option<Self> {
+    pub(crate) fn non_null(self) -> Option<Self> {
         (!self.is_null()).then_some(self)
     }
 
     /// The address that lies a signed number of bytes away.
     #[inline]
-    pub fn offset(self, bytes: i64) -> Self {
+    pub(crate) fn offset(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
     }
 
     /// The address that lies a signed number of 8-byte words away.
     #[inline]
-    pub fn words(self, count: i64) -> Self {
+    pub(crate) fn words(self, count: i64) -> Self {
         self.offset(count.wrapping_mul(8))
     }
 
@@ -43,13 +43,13 @@ impl Addr {
 
     /// Rounds up to a multiple of `alignment`, which is a power of two.
     #[inline]
-    pub fn align_up(self, alignment: u64) -> Self {
+    pub(crate) fn align_up(self, alignment: u64) -> Self {
         (self + alignment - 1).align_down(alignment)
     }
 
     /// Whether the address is a multiple of 8.
     #[inline]
-    pub fn is_word_aligned(self) -> bool {
+    pub(crate) fn is_word_aligned(self) -> bool {
         self.0.is_multiple_of(8)
     }
 }

@@ -4,13 +4,13 @@ mod addr;
 mod cache;
 
 pub use addr::Addr;
-pub use cache::PageCache;
+pub(crate) use cache::PageCache;
 
 /// The size of a page on x86-64.
 pub const PAGE: u64 = 4096;
 
 /// The longest run of bytes that one length from the target can make rsa allocate.
-pub const MAX_READ: u64 = 256 << 20;
+const MAX_READ: u64 = 256 << 20;
 
 const MAX_C_STRING: usize = 4 << 20;
 
@@ -40,7 +40,7 @@ pub(crate) fn ensure(holds: bool, at: Addr, what: &'static str) -> Read<()> {
 }
 
 /// Read-only access to an address space. Missing memory is a [`Fault`], never zeros.
-pub trait Memory {
+pub(crate) trait Memory {
     /// Fills `buffer` from `at`.
     fn read(&self, at: Addr, buffer: &mut [u8]) -> Read<()>;
 
@@ -51,10 +51,10 @@ pub trait Memory {
 }
 
 /// Memory that worker threads share.
-pub type SharedMemory = dyn Memory + Send + Sync;
+pub(crate) type SharedMemory = dyn Memory + Send + Sync;
 
 /// Typed reads, for any [`Memory`].
-pub trait MemoryExt: Memory {
+pub(crate) trait MemoryExt: Memory {
     /// A fixed number of bytes.
     #[inline]
     fn array<const N: usize>(&self, at: Addr) -> Read<[u8; N]> {

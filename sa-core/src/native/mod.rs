@@ -2,7 +2,7 @@
 
 mod unwind;
 
-pub use unwind::{NativeFrame, SignalFrame};
+pub use unwind::NativeFrame;
 
 use crate::elf::{Image, SymbolTable};
 use crate::memory::{Addr, PageCache};

@@ -10,6 +10,5 @@ mod trace;
 
 pub use census::{Census, Exactness, Selection};
 pub(crate) use handles::jni_global_counts;
-pub use path::{Link, RootPath};
-pub use roots::RootKind;
-pub(crate) use roots::Roots;
+pub(crate) use path::{Link, RootPath};
+pub(crate) use roots::{RootKind, Roots};

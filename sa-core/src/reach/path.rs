@@ -269,7 +269,7 @@ impl<'s> Heap<'s> {
     }
 
     /// Up to `limit` live objects that have a reference to `target`.
-    pub fn referrers(&self, target: Object<'s>, limit: usize) -> Result<Vec<Object<'s>>> {
+    pub(crate) fn referrers(&self, target: Object<'s>, limit: usize) -> Result<Vec<Object<'s>>> {
         let (scanner, mut windows) = (Scanner::new(self)?, [(); 2].map(|()| Window::new(&*self.shared.memory)));
         let refers = |object: &Object| {
             let mut finder = SlotOf { target, slot: None, has_frames: false };

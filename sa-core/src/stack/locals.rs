@@ -49,8 +49,6 @@ pub struct Local<'s> {
     pub name: String,
     /// The descriptor.
     pub descriptor: String,
-    /// The slot in the frame.
-    pub slot: u16,
     /// The value.
     pub value: LocalValue<'s>,
 }
@@ -98,7 +96,7 @@ impl<'s> Stacks<'s> {
             let value = self
                 .local_value(activation, slot, descriptor.bytes().next().unwrap_or(b'L'))
                 .unwrap_or(LocalValue::Unavailable);
-            Local { name, descriptor, slot, value }
+            Local { name, descriptor, value }
         };
         Ok(variables.into_iter().map(local).collect())
     }

@@ -14,7 +14,7 @@ mod virtual_thread;
 mod walk;
 
 pub use frame::{Activation, FoundBy, Frame, FrameKind, Step};
-pub use locals::{Local, LocalValue, Replaced};
+pub use locals::{LocalValue, Replaced};
 pub use locks::FrameLock;
 pub(crate) use references::Trust;
 pub use virtual_thread::{VirtualState, VirtualThreads};

@@ -91,7 +91,7 @@ impl Memory for Pieces {
 
 impl CoreFile {
     /// Opens the core at `path`, which may be compressed with gzip, zstd, lz4 or xz.
-    pub fn open(path: &Path, search: &SearchPaths) -> Result<Self> {
+    pub(crate) fn open(path: &Path, search: &SearchPaths) -> Result<Self> {
         let not_core = |cause: std::io::Error| Error::NotCore { path: path.into(), cause: cause.to_string() };
         let file = File::open(path).map_err(not_core)?;
         let written = file.metadata().and_then(|metadata| metadata.modified()).ok();
@@ -246,38 +246,38 @@ impl CoreFile {
     }
 
     /// The id of the process, or 0 if the notes are lost.
-    pub fn pid(&self) -> i32 {
+    pub(crate) fn pid(&self) -> i32 {
         self.notes.pid
     }
 
     /// The process's memory.
-    pub fn memory(&self) -> Arc<SharedMemory> {
+    pub(crate) fn memory(&self) -> Arc<SharedMemory> {
         self.memory.clone()
     }
 
     /// The mappings, in address order.
-    pub fn mappings(&self) -> &[Mapping] {
+    pub(crate) fn mappings(&self) -> &[Mapping] {
         &self.mappings
     }
 
     /// The threads with their registers.
-    pub fn threads(&self) -> &[OsThread] {
+    pub(crate) fn threads(&self) -> &[OsThread] {
         &self.notes.threads
     }
 
     /// The CPU time of a thread, where the core's writer recorded it.
-    pub fn cpu_time(&self, tid: i32) -> Option<Duration> {
+    pub(crate) fn cpu_time(&self, tid: i32) -> Option<Duration> {
         // Only the kernel fills these in, and it writes a core only for a signal.
         self.notes.cpu_times.get(&tid).copied().filter(|_| self.notes.cpu_times.values().any(|time| !time.is_zero()))
     }
 
     /// The signal that killed the process.
-    pub fn fatal_signal(&self) -> Option<FatalSignal> {
+    pub(crate) fn fatal_signal(&self) -> Option<FatalSignal> {
         self.notes.signal
     }
 
     /// What `rsa gcore` recorded, if it wrote this core.
-    pub fn capture(&self) -> Option<&Capture> {
+    pub(crate) fn capture(&self) -> Option<&Capture> {
         self.notes.capture.as_ref()
     }
 
@@ -287,7 +287,7 @@ impl CoreFile {
     }
 
     /// Says how much of the file is missing, if any is.
-    pub fn truncation(&self) -> Option<&str> {
+    pub(crate) fn truncation(&self) -> Option<&str> {
         self.truncation.as_deref()
     }
 }

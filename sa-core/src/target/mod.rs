@@ -1,23 +1,27 @@
 //! The two back ends: a running process, and an ELF core file laid over the libraries that it had mapped.
 
-pub mod cgroup;
+pub(crate) mod cgroup;
 mod core_file;
 mod core_notes;
 mod files;
 mod pause;
 mod process;
+// For rsa's own command line and tests.
+#[doc(hidden)]
 pub mod procfs;
 mod registers;
 mod unpack;
 
 pub use core_file::CoreFile;
 pub(crate) use core_file::PN_XNUM;
-pub use core_notes::{Capture, CapturedThread, FatalSignal};
-pub(crate) use core_notes::{ProcessNotes, encode_notes};
-pub use files::{Root, SearchPaths};
-pub use pause::{Pause, release_all};
+pub(crate) use core_notes::{Capture, CapturedThread, FatalSignal, ProcessNotes, encode_notes};
+pub(crate) use files::Root;
+pub use files::SearchPaths;
+pub(crate) use pause::Pause;
+pub use pause::release_all;
 pub use process::Process;
-pub use registers::{Register, Registers};
+pub(crate) use registers::Register;
+pub use registers::Registers;
 pub(crate) use unpack::write_sparse;
 
 use crate::Result;
@@ -31,7 +35,7 @@ use std::sync::Arc;
 
 /// One range of the target's address space.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Mapping {
+pub(crate) struct Mapping {
     /// The addresses.
     pub range: Range<Addr>,
     /// The permissions as `/proc/PID/maps` shows them, such as `r-xp`. A core does not record the last letter.
@@ -85,7 +89,7 @@ impl Mapping {
 }
 
 /// The mapping that holds `at`, among mappings in address order.
-pub fn mapping_at(mappings: &[Mapping], at: Addr) -> Option<&Mapping> {
+pub(crate) fn mapping_at(mappings: &[Mapping], at: Addr) -> Option<&Mapping> {
     mappings
         .get(mappings.partition_point(|mapping| mapping.range.end <= at))
         .filter(|mapping| mapping.range.start <= at)
@@ -93,7 +97,7 @@ pub fn mapping_at(mappings: &[Mapping], at: Addr) -> Option<&Mapping> {
 
 /// A thread as the kernel knows it.
 #[derive(Debug, Clone)]
-pub struct OsThread {
+pub(crate) struct OsThread {
     /// The id, in rsa's own PID namespace or in that of whatever wrote the core.
     pub tid: i32,
     /// The registers, unless the thread could not be stopped.
@@ -125,7 +129,7 @@ impl Target {
     }
 
     /// How messages call the target.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         match self {
             Self::Process(process) => format!("process {}", process.pid()),
             Self::Core(core) => format!("the process in {}", core.path().display()),
@@ -143,7 +147,7 @@ impl Target {
     }
 
     /// Whether this is a core that holds only what a thread dump needs.
-    pub fn lacks_heap(&self) -> bool {
+    pub(crate) fn lacks_heap(&self) -> bool {
         self.as_core().and_then(CoreFile::capture).is_some_and(|capture| capture.threads_only)
     }
 
@@ -156,7 +160,7 @@ impl Target {
     }
 
     /// The memory as it is now. A process goes on changing it.
-    pub fn memory(&self) -> Arc<SharedMemory> {
+    pub(crate) fn memory(&self) -> Arc<SharedMemory> {
         match self {
             Self::Process(process) => process.memory(),
             Self::Core(core) => core.memory(),
@@ -164,7 +168,7 @@ impl Target {
     }
 
     /// The mappings as they are now, in address order.
-    pub fn mappings(&self) -> Result<Vec<Mapping>> {
+    pub(crate) fn mappings(&self) -> Result<Vec<Mapping>> {
         match self {
             Self::Process(process) => process.mappings(),
             Self::Core(core) => Ok(core.mappings().to_vec()),
@@ -172,7 +176,7 @@ impl Target {
     }
 
     /// The full symbol table of a library, from its file or from a debug file with its build id.
-    pub fn symbol_table(&self, mapping: &Mapping, image: &Image) -> Option<SymbolTable> {
+    pub(crate) fn symbol_table(&self, mapping: &Mapping, image: &Image) -> Option<SymbolTable> {
         let memory = self.memory();
         let library = match self {
             Self::Process(process) => process.library_file(mapping),

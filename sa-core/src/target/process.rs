@@ -43,43 +43,43 @@ impl Process {
     }
 
     /// The path of one of the process's entries in `/proc`.
-    pub fn proc_path(&self, name: &str) -> PathBuf {
+    pub(crate) fn proc_path(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.live_tid).into()
     }
 
     /// The kernel's summary of the process.
-    pub fn status(&self) -> Result<Status> {
+    pub(crate) fn status(&self) -> Result<Status> {
         Status::of(self.live_tid).map_err(|cause| self.explain(cause))
     }
 
     /// Whether the process still exists.
-    pub fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         // A kernel thread never had any memory.
         Status::of(self.live_tid).is_ok_and(|status| status.has_memory() || status.value("Kthread", 0) == Some(1))
     }
 
     /// The ids of all threads.
-    pub fn thread_ids(&self) -> Result<Vec<i32>> {
+    pub(crate) fn thread_ids(&self) -> Result<Vec<i32>> {
         procfs::ids_in(format!("/proc/{}/task", self.pid)).map_err(|_| Error::Exited(self.pid))
     }
 
     /// The content of one of the process's entries in `/proc`.
-    pub fn proc_file(&self, name: &str) -> Result<Vec<u8>> {
+    pub(crate) fn proc_file(&self, name: &str) -> Result<Vec<u8>> {
         std::fs::read(self.proc_path(name)).map_err(|cause| self.explain(cause))
     }
 
     /// The mappings as they are now.
-    pub fn mappings(&self) -> Result<Vec<Mapping>> {
+    pub(crate) fn mappings(&self) -> Result<Vec<Mapping>> {
         Ok(procfs::parse_maps(&self.proc_file("maps")?))
     }
 
     /// The process's view of the file system.
-    pub fn root(&self) -> Option<Root> {
+    pub(crate) fn root(&self) -> Option<Root> {
         Root::open(&self.proc_path("root")).ok()
     }
 
     /// The memory as it is at each read.
-    pub fn memory(&self) -> Arc<SharedMemory> {
+    pub(crate) fn memory(&self) -> Arc<SharedMemory> {
         Arc::new(self.clone())
     }
 
@@ -98,7 +98,7 @@ impl Process {
     }
 
     /// Fails with the reason if the kernel does not let rsa read the memory.
-    pub fn check_access(&self) -> Result<()> {
+    pub(crate) fn check_access(&self) -> Result<()> {
         // The kernel checks the permission before the address.
         match self.copy(Addr::NULL, &mut [0]) {
             Err(cause @ (Errno::EPERM | Errno::ENOSYS)) => Err(self.explain(cause.into())),

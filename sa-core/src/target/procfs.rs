@@ -68,7 +68,7 @@ impl Status {
     }
 
     /// A process gives up its memory before it turns into a zombie.
-    pub fn has_memory(&self) -> bool {
+    pub(crate) fn has_memory(&self) -> bool {
         self.values("VmSize").next().is_some()
     }
 
@@ -98,7 +98,7 @@ fn hex(digits: &str) -> Option<u64> {
 }
 
 /// The lines of a `maps` file. Lines of another form are left out.
-pub fn parse_maps(maps: &[u8]) -> Vec<Mapping> {
+pub(crate) fn parse_maps(maps: &[u8]) -> Vec<Mapping> {
     maps.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect()
 }
 
@@ -116,24 +116,24 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
 }
 
 /// The CPU time that a thread has used.
-pub fn cpu_time(pid: i32, tid: i32) -> Option<Duration> {
+pub(crate) fn cpu_time(pid: i32, tid: i32) -> Option<Duration> {
     scheduler_times(pid, tid).map(|[running, _]| running)
 }
 
 /// How long a thread has run, and how long it has waited for a CPU.
-pub fn scheduler_times(pid: i32, tid: i32) -> Option<[Duration; 2]> {
+pub(crate) fn scheduler_times(pid: i32, tid: i32) -> Option<[Duration; 2]> {
     let scheduler = text(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
     let mut times = scheduler.split(' ').map(|nanos| nanos.parse().ok().map(Duration::from_nanos));
     Some([times.next()??, times.next()??])
 }
 
 /// The kernel's name for a thread, which has at most 15 bytes.
-pub fn thread_name(pid: i32, tid: i32) -> Option<String> {
+pub(crate) fn thread_name(pid: i32, tid: i32) -> Option<String> {
     Some(text(format!("/proc/{pid}/task/{tid}/comm")).ok()?.trim_end_matches('\n').to_owned())
 }
 
 /// A thread's nice value.
-pub fn nice(tid: i32) -> Option<i32> {
+pub(crate) fn nice(tid: i32) -> Option<i32> {
     // SAFETY: the call takes no pointer. The raw system call returns 20 minus the nice value, so -1 is an error.
     let raw = unsafe { libc::syscall(libc::SYS_getpriority, libc::PRIO_PROCESS, tid) };
     (raw > 0).then(|| 20 - raw as i32)

@@ -20,7 +20,6 @@ pub enum Register {
     Rsi,
     Rdi,
     Rip = 16,
-    Flags = 18,
     Rsp = 19,
     FsBase = 21,
 }
@@ -63,12 +62,12 @@ impl Registers {
     }
 
     /// One register.
-    pub fn get(&self, register: Register) -> Addr {
+    pub(crate) fn get(&self, register: Register) -> Addr {
         Addr(self.0[register as usize])
     }
 
     /// Changes one register of this copy.
-    pub fn set(&mut self, register: Register, value: Addr) {
+    pub(crate) fn set(&mut self, register: Register, value: Addr) {
         self.0[register as usize] = value.0;
     }
 

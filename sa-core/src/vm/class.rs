@@ -44,12 +44,12 @@ impl std::fmt::Display for Module {
 
 impl<'s> Snapshot<'s> {
     /// The class whose `Klass` is at `address`.
-    pub fn class_at(&'s self, address: Addr) -> Class<'s> {
+    pub(crate) fn class_at(&'s self, address: Addr) -> Class<'s> {
         Class { vm: self, address }
     }
 
     /// Every loader's data, the newest first. A list that cannot be followed is recorded as a gap.
-    pub fn loaders(&'s self) -> impl DoubleEndedIterator<Item = LoaderData<'s>> {
+    pub(crate) fn loaders(&'s self) -> impl DoubleEndedIterator<Item = LoaderData<'s>> {
         let known = self.caches.borrow().loaders.clone();
         let addresses = known.unwrap_or_else(|| self.visit_loaders(|_| ()));
         (0..addresses.len()).map(move |index| LoaderData { vm: self, address: addresses[index] })
@@ -159,12 +159,12 @@ impl<'s> Class<'s> {
     }
 
     /// The name as a class file has it, such as `java/lang/String` or `[I`, in modified UTF-8.
-    pub fn symbol(self) -> Read<Vec<u8>> {
+    pub(crate) fn symbol(self) -> Read<Vec<u8>> {
         self.vm.symbol_bytes(self.pointer(self.layout().name)?)
     }
 
     /// Whether the name, written with slashes, is `name`.
-    pub fn has_name(self, name: &str) -> bool {
+    pub(crate) fn has_name(self, name: &str) -> bool {
         self.symbol().is_ok_and(|symbol| symbol == name.as_bytes())
     }
 
@@ -197,7 +197,7 @@ impl<'s> Class<'s> {
     }
 
     /// The size and kind of the class's objects.
-    pub fn shape(self) -> Read<Shape> {
+    pub(crate) fn shape(self) -> Read<Shape> {
         Shape::decode(self.vm.memory.i32(self.address + self.layout().layout_helper)?)
             .ok_or(Fault::Invalid(self.address, "class"))
     }
@@ -219,7 +219,7 @@ impl<'s> Class<'s> {
     }
 
     /// The direct subclasses.
-    pub fn subclasses(self) -> Read<Vec<Self>> {
+    pub(crate) fn subclasses(self) -> Read<Vec<Self>> {
         let siblings = self.vm.memory.list(self.pointer(self.layout().first_subclass)?, self.layout().next_sibling);
         siblings.map(|address| Ok(self.vm.class_at(address?))).collect()
     }
@@ -234,7 +234,7 @@ impl<'s> Class<'s> {
     }
 
     /// The addresses of this class and of all that extend it.
-    pub fn family(self) -> Read<FxHashSet<Addr>> {
+    pub(crate) fn family(self) -> Read<FxHashSet<Addr>> {
         let (mut family, mut pending) = (FxHashSet::default(), vec![self]);
         while let Some(class) = pending.pop() {
             if family.insert(class.address) {
@@ -272,7 +272,7 @@ impl<'s> Class<'s> {
     }
 
     /// The data of the defining loader.
-    pub fn loader(self) -> Read<LoaderData<'s>> {
+    pub(crate) fn loader(self) -> Read<LoaderData<'s>> {
         Ok(LoaderData { vm: self.vm, address: self.pointer(self.layout().loader)? })
     }
 
@@ -317,7 +317,7 @@ impl<'s> Class<'s> {
     }
 
     /// Whether the class has been verified and prepared.
-    pub fn is_linked(self) -> Read<bool> {
+    pub(crate) fn is_linked(self) -> Read<bool> {
         Ok(self.init_state()? >= self.layout().linked)
     }
 
@@ -327,7 +327,7 @@ impl<'s> Class<'s> {
     }
 
     /// The `JavaThread` that is initialising the class.
-    pub fn initializer(self) -> Read<Option<Addr>> {
+    pub(crate) fn initializer(self) -> Read<Option<Addr>> {
         if self.init_state()? == self.layout().being_initialized {
             self.pointer(self.layout().init_thread).map(Addr::non_null)
         } else {
@@ -361,7 +361,7 @@ impl<'s> Class<'s> {
     }
 
     /// The array of the constant strings and call sites that the class has resolved.
-    pub fn resolved_references(self) -> Read<Option<Object<'s>>> {
+    pub(crate) fn resolved_references(self) -> Read<Option<Object<'s>>> {
         let (is_in_cache, offset) = self.layout().resolved_references;
         let owner = if is_in_cache {
             self.vm.memory.ptr(self.constants()? + self.layout().pool_cache)?

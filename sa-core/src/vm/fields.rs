@@ -29,7 +29,7 @@ pub struct Field {
     /// The descriptor, such as `I` or `Ljava/lang/String;`.
     pub descriptor: String,
     /// The rest, as the JVM stores it.
-    pub entry: FieldEntry,
+    pub(crate) entry: FieldEntry,
 }
 
 /// One entry of a class's field table. Its indexes are into the class's constant pool.
@@ -54,7 +54,7 @@ impl Field {
     }
 
     /// The first letter of the descriptor, with `L` for arrays too.
-    pub fn kind(&self) -> u8 {
+    pub(crate) fn kind(&self) -> u8 {
         self.descriptor.bytes().next().filter(|&letter| letter != b'[').unwrap_or(b'L')
     }
 

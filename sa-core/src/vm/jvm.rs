@@ -82,12 +82,12 @@ impl Jvm {
     }
 
     /// The mappings as they were when the JVM was opened.
-    pub fn mappings(&self) -> &[Mapping] {
+    pub(crate) fn mappings(&self) -> &[Mapping] {
         &self.mappings
     }
 
     /// The tables in which the JVM describes its own structures.
-    pub fn tables(&self) -> &VmStructs {
+    pub(crate) fn tables(&self) -> &VmStructs {
         &self.tables
     }
 
@@ -97,7 +97,7 @@ impl Jvm {
     }
 
     /// The `-XX` flags.
-    pub fn flags(&self) -> &Flags {
+    pub(crate) fn flags(&self) -> &Flags {
         &self.flags
     }
 
@@ -112,7 +112,7 @@ impl Jvm {
     }
 
     /// A fresh cache over the memory as it is now, for what can be read without a pause.
-    pub fn peek(&self) -> PageCache {
+    pub(crate) fn peek(&self) -> PageCache {
         PageCache::new(self.target.memory(), TABLE_CACHE_BYTES)
     }
 

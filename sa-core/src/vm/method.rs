@@ -57,7 +57,7 @@ pub(crate) struct MethodTables {
 
 impl<'s> Snapshot<'s> {
     /// The method whose `Method` is at `address`.
-    pub fn method_at(&'s self, address: Addr) -> Read<Method<'s>> {
+    pub(crate) fn method_at(&'s self, address: Addr) -> Read<Method<'s>> {
         ensure(!address.is_null() && address.is_word_aligned(), address, "method")?;
         Ok(Method { vm: self, address, body: self.memory.ptr(address + self.layout.method.const_method)? })
     }
@@ -127,22 +127,22 @@ impl<'s> Method<'s> {
     }
 
     /// Whether the JVM has made the method up, to report a default method that is missing or in conflict.
-    pub fn is_overpass(self) -> Read<bool> {
+    pub(crate) fn is_overpass(self) -> Read<bool> {
         Ok(self.short(self.layout().flags)? & method_has::OVERPASS != 0)
     }
 
     /// The number of slots that the receiver and the parameters take.
-    pub fn parameter_slots(self) -> Read<u16> {
+    pub(crate) fn parameter_slots(self) -> Read<u16> {
         self.short(self.layout().parameter_slots)
     }
 
     /// The number of slots for local variables, parameters included.
-    pub fn local_slots(self) -> Read<u16> {
+    pub(crate) fn local_slots(self) -> Read<u16> {
         Ok(self.short(self.layout().max_locals)?.max(self.parameter_slots()?))
     }
 
     /// The number of bytes of bytecode.
-    pub fn code_size(self) -> Read<u32> {
+    pub(crate) fn code_size(self) -> Read<u32> {
         self.short(self.layout().code_size).map(u32::from)
     }
 
@@ -156,7 +156,7 @@ impl<'s> Method<'s> {
     }
 
     /// Pairs of a bytecode index and the source line that starts there, in no order.
-    pub fn line_table(self) -> Read<Vec<(u32, u32)>> {
+    pub(crate) fn line_table(self) -> Read<Vec<(u32, u32)>> {
         if self.short(self.layout().flags)? & method_has::LINES == 0 {
             return Ok(Vec::new());
         }
@@ -208,7 +208,7 @@ impl<'s> Method<'s> {
     }
 
     /// The exception table.
-    pub fn exception_handlers(self) -> Read<Vec<ExceptionHandler>> {
+    pub(crate) fn exception_handlers(self) -> Read<Vec<ExceptionHandler>> {
         let values = self.tables()?.exception_handlers;
         Ok(values
             .as_chunks()
@@ -219,7 +219,7 @@ impl<'s> Method<'s> {
     }
 
     /// The table of local variables, which only `javac -g` writes.
-    pub fn local_variables(self) -> Read<Vec<LocalVariable>> {
+    pub(crate) fn local_variables(self) -> Read<Vec<LocalVariable>> {
         let variable = |&[start, length, name, descriptor, generic, slot]: &[u16; 6]| {
             Ok(LocalVariable {
                 name: self.constant_text(name)?,
@@ -233,7 +233,7 @@ impl<'s> Method<'s> {
     }
 
     /// The descriptor of each parameter with its slot. A receiver comes first.
-    pub fn parameters(self) -> Read<Vec<(u16, String)>> {
+    pub(crate) fn parameters(self) -> Read<Vec<(u16, String)>> {
         let descriptor = self.descriptor()?;
         let receiver = (!self.is_static()?)
             .then(|| Ok(format!("L{};", String::from_utf8_lossy(&self.class()?.symbol()?))))

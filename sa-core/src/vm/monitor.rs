@@ -62,7 +62,7 @@ impl<'s> Object<'s> {
     }
 
     /// The object's inflated lock, if it has one.
-    pub fn monitor(self) -> Read<Option<Monitor<'s>>> {
+    pub(crate) fn monitor(self) -> Read<Option<Monitor<'s>>> {
         let (vm, layout) = (self.vm, self.vm.layout.monitor.get()?);
         match layout.in_use {
             _ if !self.has_monitor()? => Ok(None),
@@ -83,7 +83,7 @@ impl<'s> Object<'s> {
     }
 
     /// Who holds the object's lock. A biased lock counts as free, since only frames show whether it is held.
-    pub fn lock_owner(self) -> Read<LockOwner> {
+    pub(crate) fn lock_owner(self) -> Read<LockOwner> {
         match self.monitor()? {
             Some(monitor) => monitor.owner(),
             None if self.mark()? & LOCK_BITS != FAST_LOCKED => Ok(LockOwner::Nobody),

@@ -23,7 +23,7 @@ pub enum Safepoint {
 
 impl<'s> Snapshot<'s> {
     /// The state of the safepoint. Without libjvm's symbols it is inferred from the threads' polls.
-    pub fn safepoint(&'s self, threads: &[JavaThread<'s>]) -> Read<Safepoint> {
+    pub(crate) fn safepoint(&'s self, threads: &[JavaThread<'s>]) -> Read<Safepoint> {
         if let Some(state) = self.jvm().internal(Internal::SafepointState) {
             return Ok(match self.memory.u32(state)? {
                 1 => Safepoint::Synchronizing,
@@ -81,7 +81,7 @@ impl<'s> Snapshot<'s> {
     }
 
     /// The name of the operation that the VM thread is carrying out, such as `GenCollectFull`.
-    pub fn operation(&self) -> Option<String> {
+    pub(crate) fn operation(&self) -> Option<String> {
         let (symbol, _) = self.operation_table()?;
         Some(
             symbol
@@ -93,13 +93,13 @@ impl<'s> Snapshot<'s> {
     }
 
     /// What the JVM says of a crash that it has caused itself, from JDK 9 on and with libjvm's symbols.
-    pub fn crash_message(&self) -> Option<String> {
+    pub(crate) fn crash_message(&self) -> Option<String> {
         let message = self.memory.c_bytes(self.jvm().internal(Internal::CrashMessage)?).ok()?;
         (!message.is_empty()).then(|| String::from_utf8_lossy(&message).into_owned())
     }
 
     /// The thread that is reporting a crash, from JDK 9 on.
-    pub fn crashed_thread(&self) -> Option<Addr> {
+    pub(crate) fn crashed_thread(&self) -> Option<Addr> {
         self.memory.ptr(self.layout.runtime.crashed_thread?).ok()?.non_null()
     }
 }

@@ -4,7 +4,7 @@ use crate::layout::Layout;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, SharedMemory};
 use crate::native::Libraries;
 use crate::parallel::{in_parallel, worker_count};
-use crate::target::{OsThread, Pause};
+use crate::target::{OsThread, Pause, Registers};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -142,7 +142,7 @@ impl<'j> Snapshot<'j> {
     }
 
     /// The memory, through the snapshot's cache.
-    pub fn memory(&self) -> &PageCache {
+    pub(crate) fn memory(&self) -> &PageCache {
         &self.memory
     }
 
@@ -152,8 +152,13 @@ impl<'j> Snapshot<'j> {
     }
 
     /// The threads that the kernel knows, with their registers.
-    pub fn os_threads(&self) -> &[OsThread] {
+    pub(crate) fn os_threads(&self) -> &[OsThread] {
         self.pause().map(Pause::threads).or_else(|| Some(self.jvm.target().as_core()?.threads())).unwrap_or_default()
+    }
+
+    /// The registers of the thread with this id, which is the `host_id` of a thread dump.
+    pub fn registers(&self, tid: i32) -> Option<Registers> {
+        self.os_threads().iter().find(|thread| thread.tid == tid)?.registers
     }
 
     pub(super) fn pause(&self) -> Option<&Pause> {
@@ -166,19 +171,19 @@ impl<'j> Snapshot<'j> {
     }
 
     /// The native libraries.
-    pub fn libraries(&self) -> Libraries<'_> {
+    pub(crate) fn libraries(&self) -> Libraries<'_> {
         Libraries::new(self.jvm.target(), self.jvm.mappings(), &self.memory)
     }
 
     /// The spaces of the heap.
-    pub fn heap_map(&self) -> Read<HeapMap> {
+    pub(crate) fn heap_map(&self) -> Read<HeapMap> {
         let map = HeapMap::read(self.layout, &self.memory)?;
         map.unreadable.iter().for_each(|fault| self.damage(format!("a region of the heap is left out: {fault}")));
         Ok(map)
     }
 
     /// Records a gap, which makes the report partial.
-    pub fn damage(&self, description: impl Into<String>) {
+    pub(crate) fn damage(&self, description: impl Into<String>) {
         let (findings, damage) = (&mut *self.findings.borrow_mut(), Damage { description: description.into() });
         if findings.damage.len() >= MAX_DAMAGE {
             findings.unlisted_damage += 1;
@@ -188,12 +193,16 @@ impl<'j> Snapshot<'j> {
     }
 
     /// The value, or `None` after recording that `what` is lost.
-    pub fn salvage<T>(&self, value: Result<T, impl std::fmt::Display>, what: impl FnOnce() -> String) -> Option<T> {
+    pub(crate) fn salvage<T>(
+        &self,
+        value: Result<T, impl std::fmt::Display>,
+        what: impl FnOnce() -> String,
+    ) -> Option<T> {
         value.map_err(|fault| self.damage(format!("{}: {fault}", what()))).ok()
     }
 
     /// Records something that the reader should know, though the report is complete.
-    pub fn note(&self, note: impl Into<String>) {
+    pub(crate) fn note(&self, note: impl Into<String>) {
         let (notes, note) = (&mut self.findings.borrow_mut().notes, note.into());
         if notes.len() < MAX_DAMAGE && !notes.contains(&note) {
             notes.push(note);
@@ -201,7 +210,7 @@ impl<'j> Snapshot<'j> {
     }
 
     /// Whether any gap has been recorded.
-    pub fn has_damage(&self) -> bool {
+    pub(crate) fn has_damage(&self) -> bool {
         !self.findings.borrow().damage.is_empty()
     }
 

@@ -46,7 +46,7 @@ pub struct ThreadObject<'s>(pub Object<'s>);
 
 impl<'s> Snapshot<'s> {
     /// The platform threads, in the order of the JVM's own dump. A list that cannot be followed is recorded as a gap.
-    pub fn java_threads(&'s self) -> Vec<JavaThread<'s>> {
+    pub(crate) fn java_threads(&'s self) -> Vec<JavaThread<'s>> {
         let (layout, memory) = (&self.layout.thread, &self.memory);
         let lost = || "the list of threads is cut short".to_owned();
         let mut addresses: Vec<Addr> = match layout.list {
@@ -93,7 +93,7 @@ impl<'s> Snapshot<'s> {
     ///
     /// No exported list has these. The C library keeps the argument of a thread's start routine in its control
     /// block, and the JVM passes its `Thread` there.
-    pub fn vm_thread(&'s self, os: &'s OsThread) -> Option<VmThread<'s>> {
+    pub(crate) fn vm_thread(&'s self, os: &'s OsThread) -> Option<VmThread<'s>> {
         let registers = os.registers?;
         let is_owner = |thread: &VmThread| {
             thread.address.is_word_aligned()

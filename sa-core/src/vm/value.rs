@@ -45,7 +45,7 @@ impl Primitive {
 
 impl<'s> Value<'s> {
     /// A primitive from the low bits of `bits`, by the first letter of its descriptor. Any other kind gives null.
-    pub fn from_bits(kind: u8, bits: u64) -> Self {
+    pub(crate) fn from_bits(kind: u8, bits: u64) -> Self {
         match kind {
             b'Z' => Self::Boolean(bits as u8 != 0),
             b'B' => Self::Byte(bits as i8),

@@ -10,6 +10,8 @@ mod owners;
 mod platform;
 mod virtual_threads;
 
+pub use crate::native::NativeSymbol;
+pub use crate::stack::{FoundBy, FrameKind};
 pub use model::*;
 pub(crate) use os::Clock;
 
