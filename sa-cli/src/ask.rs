@@ -18,6 +18,7 @@ pub fn reply(pid: i32, operation: &str, arguments: &[&[u8]], patience: Option<Du
         operation,
         arguments,
         patience.unwrap_or_else(|| attach::default_patience(operation, &first)),
+        crate::signals::install,
     )
 }
 

@@ -15,6 +15,5 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let cli = commands::Cli::parse_from(spelling::normalize(std::env::args_os().collect()));
-    signals::install();
     cli.run().unwrap_or_else(failure::Failure::report).into()
 }

@@ -6,6 +6,11 @@ use nix::sys::signal::{SigSet, Signal, raise};
 
 /// Starts the thread that takes these signals. Call it before any other thread exists, so that all inherit the mask.
 pub fn install() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(start);
+}
+
+fn start() {
     // A signal that the caller has set to be ignored, as nohup does, stays so.
     let ignored = sa_core::target::procfs::Status::read("/proc/self/status").map_or(0, |status| status.mask("SigIgn"));
     let signals = [Signal::SIGTSTP, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];

@@ -63,7 +63,16 @@ pub fn default_patience(operation: &str, first_argument: &str) -> Duration {
 }
 
 /// Asks the JVM in `process` for one operation.
-pub fn request(process: &Process, operation: &str, arguments: &[&[u8]], patience: Duration) -> Result<Reply> {
+///
+/// If the JVM does not listen yet, `before_trigger` runs before a file is made that
+/// [`discard_unfinished`](crate::output::discard_unfinished) should remove on a signal.
+pub fn request(
+    process: &Process,
+    operation: &str,
+    arguments: &[&[u8]],
+    patience: Duration,
+    before_trigger: fn(),
+) -> Result<Reply> {
     if arguments.len() > ARGUMENT_COUNT
         || arguments.iter().any(|argument| argument.len() > MAX_ARGUMENT_BYTES || argument.contains(&0))
     {
@@ -77,8 +86,8 @@ pub fn request(process: &Process, operation: &str, arguments: &[&[u8]], patience
         .chain(padded)
         .flat_map(|part| part.iter().copied().chain([0]))
         .collect();
-    let mut socket = Attacher::new(process)?.connect(patience.min(LISTENER_PATIENCE))?;
-    let mut answer = Vec::new();
+    let mut socket = Attacher::new(process)?.connect(patience.min(LISTENER_PATIENCE), before_trigger)?;
+    let mut answer = Vec::with_capacity(8 << 10);
     let exchange = socket
         .set_read_timeout(Some(patience.max(POLL)))
         .and_then(|()| socket.write_all(&message))
@@ -203,12 +212,13 @@ impl<'p> Attacher<'p> {
         }
     }
 
-    fn connect(&self, patience: Duration) -> Result<UnixStream> {
+    fn connect(&self, patience: Duration, before_trigger: fn()) -> Result<UnixStream> {
         let process = self.process;
         if let Some(socket) = self.try_connect()? {
             return Ok(socket);
         }
         self.check_signal_is_safe()?;
+        before_trigger();
         let path = Root::path_of(&self.folder).join(format!(".attach_pid{}", self.inner_pid));
         let _trigger = match self.as_owner(|| Temporary::create(&path)) {
             // Another client is at the same point, and will remove its own file.

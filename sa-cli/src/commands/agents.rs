@@ -7,7 +7,6 @@ use std::io::{Result, Write};
 
 const WIDTH: usize = 110;
 
-/// Print the JVMTI agents, their events, and the threads that they force into the interpreter
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa agents 4242")]
 pub struct Agents {

@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-/// Ask a running JVM for one dynamic-attach operation, with jattach's arguments
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  rsa attach 4242 load /x/libagent.so true OPTIONS\n  rsa attach 4242 load instrument false /x/agent.jar=OPTIONS\n  rsa attach 4242 jcmd GC.run"

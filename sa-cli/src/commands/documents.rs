@@ -6,14 +6,12 @@ use clap_complete::{Generator, Shell};
 use sa_core::Doing;
 use std::path::PathBuf;
 
-/// Print the completion script for a shell
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa completions bash > ~/.local/share/bash-completion/completions/rsa")]
 pub struct Completions {
     shell: Shell,
 }
 
-/// Write a man page for each command
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa manpages ~/.local/share/man/man1")]
 pub struct Manpages {
@@ -22,11 +20,16 @@ pub struct Manpages {
     folder: PathBuf,
 }
 
+/// The parser with the arguments of all commands.
+fn built() -> clap::Command {
+    let mut command = Cli::command().bin_name("rsa").disable_help_subcommand(true);
+    command.build();
+    command
+}
+
 impl Completions {
     pub fn run(self) -> Outcome {
-        let mut command = Cli::command().bin_name("rsa");
-        command.build();
-        print::to_stdout(|out| self.shell.try_generate(&command, out))?;
+        print::to_stdout(|out| self.shell.try_generate(&built(), out))?;
         Ok(Status::Complete)
     }
 }
@@ -34,7 +37,7 @@ impl Completions {
 impl Manpages {
     pub fn run(self) -> Outcome {
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .and_then(|()| clap_mangen::generate_to(built(), &self.folder))
             .doing(|| format!("cannot write into {}", self.folder.display()))?;
         Ok(Status::Complete)
     }

@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Rebuild class files from the loaded classes, generated and redefined ones included
 #[derive(Debug, clap::Args)]
 #[command(
     override_usage = "rsa dumpclass [OPTIONS] TARGET PATTERN",

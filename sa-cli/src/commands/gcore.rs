@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Write a sparse core that rsa opens anywhere with no other file, and that gdb opens too
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa gcore -o app.core 4242")]
 pub struct Gcore {

@@ -5,7 +5,6 @@ use sa_core::analysis::inspect::{Expression, Inspection, Question};
 use sa_core::analysis::value::{Extent, MAX_DEPTH};
 use std::ffi::OsString;
 
-/// Print an object, a class, an address or a VM structure, or what keeps an object alive
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   rsa inspect 4242 'com.x.Cache.INSTANCE.map[\"key\"].items[3]'

@@ -9,7 +9,6 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
-/// Let jdb or an IDE open a core, or a copy of a process, as a suspended JVM
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa jdwp --listen 5005 app.core\n  jdb -attach 5005")]
 pub struct Jdwp {

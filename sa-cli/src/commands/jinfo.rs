@@ -7,9 +7,6 @@ use serde::Serialize;
 use std::ffi::OsString;
 use std::io::Write;
 
-/// Print the flags, the system properties and the command line, or set a flag
-///
-/// Each option can be spelled as the JDK spells it too: -flags, -sysprops, -flag NAME.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  rsa jinfo -flags --origins 4242\n  rsa jinfo -flag +HeapDumpOnOutOfMemoryError 4242"

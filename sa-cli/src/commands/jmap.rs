@@ -13,9 +13,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-/// Print a class histogram or a summary of the heap, or write a heap dump
-///
-/// Each option can be spelled as the JDK spells it too: -histo:live, -dump:live,file=F, -heap.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  rsa jmap -histo:live 4242\n  rsa jmap -dump:live,gz=1,file=heap.hprof.gz core.4242"

@@ -4,7 +4,6 @@ use sa_core::analysis::processes::Processes;
 use sa_core::vm::Report;
 use std::io::Write;
 
-/// List the HotSpot JVMs, in any container, with or without PerfData
 #[derive(Debug, Default, clap::Args)]
 #[command(after_help = "Example:\n  rsa jps -lm")]
 pub struct Jps {

@@ -6,7 +6,6 @@ use sa_core::perfdata::CounterValue;
 use std::ffi::OsString;
 use std::io::Write;
 
-/// Print all performance counters, without ever stopping the JVM
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa jsnap 4242")]
 pub struct Jsnap {

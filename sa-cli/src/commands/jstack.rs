@@ -5,7 +5,6 @@ use sa_core::analysis::threads::{Request, ThreadDump};
 use sa_core::vm::Jvm;
 use std::ffi::OsString;
 
-/// Print every thread with its frames and locks, and the deadlocks
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa jstack -l 4242")]
 pub struct Jstack {

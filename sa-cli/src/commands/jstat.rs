@@ -10,7 +10,6 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-/// Print the columns of the target JDK's jstat, without ever stopping the JVM
 #[derive(Debug, clap::Args)]
 #[command(
     disable_help_flag = true,

@@ -5,7 +5,6 @@ use sa_core::analysis::why::Diagnosis;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 
-/// Say what is wrong with a JVM, most serious first, with the evidence and the next step
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  rsa why 4242")]
 pub struct Why {

@@ -135,7 +135,7 @@ impl State {
 }
 
 impl Memory for PageCache {
-    #[inline(always)]
+    #[inline]
     fn read(&self, at: Addr, buffer: &mut [u8]) -> Read<()> {
         if let Some(bytes) = self.state.borrow().cached(at, buffer.len()) {
             buffer.copy_from_slice(bytes);

@@ -113,7 +113,13 @@ impl<'s> Stacks<'s> {
                     .entry
                     .filter(|&entry| entry + 16 >= at.sp)
                     .ok_or(Fault::Invalid(at.pc, "return address"))?;
+                let is_thawing = steps.iter().filter_map(Step::frame).all(|frame| frame.activations().next().is_none());
+                let first_frozen = steps.len();
                 self.follow_chunks(continuations.object.ok_or(Fault::Invalid(entry, "continuation"))?, steps)?;
+                // The frames that are being copied may have left the chunk and not yet be whole on the carrier.
+                if let Some(Step::Frame(top)) = steps.get_mut(first_frozen) {
+                    top.is_approximate = is_thawing;
+                }
                 self.leave_continuation(stack, continuations, steps)?;
                 (next, callee_stub) = (Some((self.caller_of_entry(entry)?, FoundBy::Callee)), None);
                 continue;

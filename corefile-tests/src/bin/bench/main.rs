@@ -2,6 +2,7 @@
 //!
 //! The arguments are parts of the names of scenes or of rows, such as `standard` or `standard/histo`.
 
+mod library;
 mod measure;
 mod scenes;
 mod unwinding;
@@ -11,6 +12,11 @@ use scenes::{Row, SCENES};
 
 fn main() {
     let filters: Vec<String> = std::env::args().skip(1).collect();
+    if let [job, pid] = &filters[..]
+        && let Ok(pid) = pid.parse()
+    {
+        return library::run(job, pid).expect("an answer");
+    }
     let rounds = std::env::var("RSA_ROUNDS").map_or(5, |rounds| rounds.parse().expect("a number of rounds"));
     let is_wanted = |scene: &str, row: &str| {
         let is_named = |filter: &String| {
@@ -29,7 +35,8 @@ fn main() {
             scene.rows.iter().flat_map(|rows| rows.iter()).filter(|row| is_wanted(scene.name, row.ours)).collect();
         let Some(stage) = (!rows.is_empty()).then(|| scene.start()).flatten() else { continue };
         for row in rows {
-            let [ours, peer] = [format!("rsa {}", row.ours), row.peer.into()].map(|line| Line::new(&stage, &line));
+            let program = if row.ours.starts_with("LIBRARY") { "" } else { "rsa " };
+            let [ours, peer] = [format!("{program}{}", row.ours), row.peer.into()].map(|line| Line::new(&stage, &line));
             // The first turn warms both up, and the JVM starts its attach listener in it.
             let turns: Option<Vec<_>> = (0..=rounds).map(|_| ours.measure().zip(peer.measure())).collect();
             let Some(turns) = turns.as_ref().map(|turns| &turns[1..]) else {

@@ -42,6 +42,7 @@ impl<'s> Line<'s> {
     pub fn new(stage: &'s Stage, line: &str) -> Self {
         let jvm = &stage.jvm;
         let fill = |word: &str| match word {
+            "LIBRARY" => std::env::current_exe().expect("the benchmark's own path").display().to_string(),
             "rsa" => rsa_path().display().to_string(),
             "CORE" => stage.core.get_or_init(|| jvm.rsa_core("")).display().to_string(),
             "JAVA" => jvm.jdk.home.join("bin/java").display().to_string(),

@@ -22,6 +22,7 @@ const fn row(ours: &'static str, peer: &'static str) -> Row {
 }
 
 const THREADS: &[Row] = &[row("jstack -F PID", "jstack PID")];
+const JSON_THREADS: &[Row] = &[row("jstack -F --json PID", "jstack PID")];
 const HISTOGRAM: &[Row] = &[row("jmap -F -histo PID", "jcmd PID GC.class_histogram -all -parallel=CORES")];
 const LIVE: &[Row] = &[row("jmap -F -histo:live PID", "jcmd PID GC.class_histogram -parallel=CORES")];
 const DUMP: &[Row] = &[row("jmap -F -dump:file=FILE PID", "jcmd PID GC.heap_dump -all -parallel=CORES FILE")];
@@ -32,7 +33,6 @@ const OLD_HEAP: &[Row] = &[
     row("jmap -F -dump:file=FILE PID", "jcmd PID GC.heap_dump -all FILE"),
 ];
 const VARIANTS: &[Row] = &[
-    row("jstack -F --json PID", "jstack PID"),
     row("jstack -F -l PID", "jstack -l PID"),
     row("jmap -F -histo --json PID", "jcmd PID GC.class_histogram -all -parallel=CORES"),
     row("jmap -F -dump:file=FILE PID", "dd if=/dev/zero of=FILE bs=1M iflag=count_bytes count=BYTES"),
@@ -62,17 +62,39 @@ const AGENT: &[Row] = &[
     row("jstack CORE", "jhsdb jstack --exe JAVA --core CORE"),
     row("jmap -histo CORE", "jhsdb jmap --histo --exe JAVA --core CORE"),
     row("jinfo CORE", "jhsdb jinfo --exe JAVA --core CORE"),
+    row("jsnap CORE", "jhsdb jsnap --exe JAVA --core CORE"),
+    row("jmap -dump:file=FILE CORE", "jhsdb jmap --binaryheap --dumpfile FILE --exe JAVA --core CORE"),
+    row(
+        "dumpclass -o FILE PID java.util.*",
+        "JAVA --add-modules=jdk.hotspot.agent -Dsun.jvm.hotspot.tools.jcore.outputDir=FILE -Dsun.jvm.hotspot.tools.jcore.PackageNameFilter.pkgList=java.util sun.jvm.hotspot.tools.jcore.ClassDump PID",
+    ),
 ];
 /// No tool is as fast on a core as the JVM's own are on the process.
 const ON_CORE: &[Row] = &[
     row("jstack CORE", "jstack PID"),
+    row("jstack --json CORE", "jstack PID"),
     row("jmap -histo CORE", "jcmd PID GC.class_histogram -all -parallel=CORES"),
     row("jmap -histo:live CORE", "jcmd PID GC.class_histogram -parallel=CORES"),
     row("jmap -dump:file=FILE CORE", "jcmd PID GC.heap_dump -all -parallel=CORES FILE"),
 ];
+/// Each of these replaces several commands, or one that only jhsdb has. The peer is the least that one would run instead.
+const DIAGNOSIS: &[Row] = &[
+    row("why PID", "jstack PID"),
+    row("why CORE", "jstack PID"),
+    row("agents PID", "jcmd PID VM.command_line"),
+    row("inspect PID java.lang.System.props", "jcmd PID VM.system_properties"),
+    row("inspect --instances PID java.lang.Thread", "jcmd PID GC.class_histogram -parallel=CORES"),
+    row("inspect --path-to-root PID java.lang.Thread", "jcmd PID GC.heap_dump -parallel=CORES FILE"),
+];
 const VIRTUAL: &[Row] = &[
     row("jstack --virtual PID", "jcmd PID Thread.dump_to_file FILE"),
     row("jcmd PID Thread.dump_to_file -format=json FILE", "jcmd PID Thread.dump_to_file -format=json FILE"),
+];
+
+/// `LIBRARY` is the benchmark itself, which then calls `sa-core` and prints nothing.
+const LIBRARY: &[Row] = &[
+    row("LIBRARY threads PID", "jstack PID"),
+    row("LIBRARY histogram PID", "jcmd PID GC.class_histogram -all -parallel=CORES"),
 ];
 
 const STANDARD: &str = "Workload collections 60000000 1000";
@@ -95,7 +117,7 @@ pub const SCENES: &[Scene] = &[
         "25",
         "-Xmx4g -XX:+UseG1GC",
         STANDARD,
-        &[THREADS, HISTOGRAM, LIVE, DUMP, VARIANTS, TOOLBOX, ON_CORE],
+        &[THREADS, HISTOGRAM, LIVE, DUMP, JSON_THREADS, VARIANTS, TOOLBOX, ON_CORE, DIAGNOSIS, LIBRARY],
     ),
     scene("Parallel", "25", "-Xmx5g -XX:+UseParallelGC", STANDARD, ALL_HEAP),
     scene("Serial", "25", "-Xmx5g -XX:+UseSerialGC", STANDARD, ALL_HEAP),
@@ -113,7 +135,7 @@ pub const SCENES: &[Scene] = &[
     scene("large arrays", "25", "-Xmx4g -XX:+UseG1GC", "Workload large-arrays 10000 10", ALL_HEAP),
     scene("100,000 classes", "25", "-Xmx2g -XX:+UseG1GC", "Workload classes 100000 10", ALL_HEAP),
     scene("100,000 virtual threads", "25", "-Xmx2g -XX:+UseG1GC", "Virtual 100000", &[VIRTUAL]),
-    scene("10,000 threads", "25", "-Xmx1g -XX:+UseG1GC", "Workload collections 0 10000", &[THREADS]),
+    scene("10,000 threads", "25", "-Xmx1g -XX:+UseG1GC", "Workload collections 0 10000", &[THREADS, JSON_THREADS]),
     scene("16 GB heap", "25", "-Xmx18g -XX:+UseG1GC", "Workload collections 480000000 100", &[HISTOGRAM, LIVE]),
 ];
 

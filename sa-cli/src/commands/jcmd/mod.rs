@@ -18,7 +18,6 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::PathBuf;
 
-/// Run a diagnostic command, from outside where rsa can, and otherwise through dynamic attach
 #[derive(Debug, clap::Args)]
 #[command(
     override_usage = "rsa jcmd [-F] TARGET COMMAND [ARGS]\n       rsa jcmd [-l]",
