@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <jni.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -22,6 +23,8 @@ int main(int count, char **arguments) {
     char newline;
     pthread_t thread;
     create = dlsym(dlopen(arguments[1], RTLD_NOW | RTLD_GLOBAL), "JNI_CreateJavaVM");
+    /* As in a Go program, a handler of its own ends it. */
+    signal(SIGQUIT, _exit);
     dprintf(1, "loaded\n");
     if (read(0, &newline, 1) != 1) return 1;
     pthread_create(&thread, NULL, run_java, arguments[2]);

@@ -5,7 +5,7 @@ use crate::locks::{stuck_at_safepoint, trouble};
 use crate::resting;
 use corefile_tests::dump::{assert_same_entries, entry};
 use corefile_tests::{
-    Jdk, Launch, Ran, RunningJvm, compile_c, eventually, missing, on_each_jdk, rsa, rsa_command, rsa_path, run,
+    Jdk, Launch, Ran, RunningJvm, compile_c, eventually, missing, on_each_jdk, rsa, rsa_command, rsa_path, run, source,
     with_natives,
 };
 use sa_core::target::procfs::{self, Status};
@@ -169,6 +169,65 @@ fn a_jvm_in_a_container_is_read_from_the_host_and_from_a_sidecar() {
 }
 
 #[test]
+fn a_sidecar_sees_the_limits_of_the_jvms_container() {
+    let Some((group, beside)) = is_root().then(|| Group::new("memory").zip(Group::new("memory"))).flatten() else {
+        return;
+    };
+    // Each container has a namespace that starts at its own group, and that group mounted where the hierarchy was.
+    let enter = "echo $$ > \"$0/cgroup.procs\" && exec unshare --cgroup --mount sh -c \
+        'to=/sys/fs/cgroup/memory; [ -d $to ] || to=/sys/fs/cgroup; mount --bind \"$0\" $to && exec \"$@\"' \"$0\" \"$@\"";
+    let launch = Jdk::newest().launch("Idle").options("-XX:+AlwaysPreTouch");
+    let jvm = launch.through(&["sh", "-c", enter, group.0.to_str().unwrap()]).start();
+    let limit = (group.charged() * 21 / 20).to_string();
+    group.set(&[("memory.max", &limit), ("memory.limit_in_bytes", &limit)]);
+    let ran =
+        run(Command::new("sh").args(["-c", enter]).arg(&beside.0).arg(rsa_path()).args(["why", "--json", &jvm.pid()]));
+    crate::why::assert_finding(&ran, "container-memory", &[]);
+}
+
+#[test]
+fn the_static_binary_needs_only_proc() {
+    let binary = Some(source("../dist/bin/rsa")).filter(|binary| binary.exists());
+    let Some(binary) = binary.or_else(|| missing("the output of scripts/release")).filter(|_| is_root()) else {
+        return;
+    };
+    let (jvm, root) = (trouble(Jdk::newest(), "", "deadlock"), tempfile::tempdir().unwrap());
+    std::fs::copy(binary, root.path().join("rsa")).unwrap();
+    std::fs::create_dir(root.path().join("proc")).unwrap();
+    let inside = |line: &str| {
+        let script = format!("mount --rbind /proc \"$0/proc\" && exec chroot \"$0\" /rsa {line}");
+        run(Command::new("unshare").args(["--mount", "sh", "-c", &script]).arg(root.path())).ok()
+    };
+    assert!(inside(&format!("jstack -F {}", jvm.id)).contains("Found 3 deadlocks"));
+    assert!(inside(&format!("attach {} properties", jvm.id)).contains("java.home="));
+    inside(&format!("gcore -o /core {}", jvm.id));
+    assert!(inside("jmap -histo:live /core").contains("ReentrantLock"));
+}
+
+#[test]
+fn a_stripped_library_gets_its_names_from_a_debug_file() {
+    let (jdk, folder) = (Jdk::newest(), tempfile::tempdir().unwrap());
+    let (library, whole) = (folder.path().join("libnatives.so"), compile_c("natives", &jdk.home, "libnatives.so"));
+    run(Command::new("strip").arg("-o").arg(&library).arg(&whole)).ok();
+    let notes = run(Command::new("readelf").arg("-n").arg(&library)).ok();
+    let (prefix, rest) = notes.split_once("Build ID: ").unwrap().1.lines().next().unwrap().split_at(2);
+    let debug_file = folder.path().join(format!("usr/lib/debug/.build-id/{prefix}/{rest}.debug"));
+    std::fs::create_dir_all(debug_file.parent().unwrap()).unwrap();
+    // The new name can only come from this file.
+    let renaming = "--redefine-sym=Java_Trouble_sleepUninterruptibly=only_in_the_debug_file";
+    run(Command::new("objcopy").args(["--only-keep-debug", renaming]).arg(&whole).arg(&debug_file)).ok();
+    let jvm = jdk.launch(&format!("Trouble {}", library.display())).start();
+    let symbols = run(Command::new("nm").arg("-D").arg(&library)).ok();
+    let offset =
+        symbols.lines().find(|line| line.ends_with("sleepUninterruptibly")).unwrap().split(' ').next().unwrap();
+    let maps = procfs::text(format!("/proc/{}/maps", jvm.id)).unwrap();
+    let base = maps.lines().find(|line| line.ends_with("libnatives.so")).unwrap().split('-').next().unwrap();
+    let address = format!("{:#x}", [base, offset].map(|hex| u64::from_str_radix(hex, 16).unwrap()).iter().sum::<u64>());
+    let ran = run(&mut rsa_command("inspect --sysroot", &[&folder.path(), &jvm.rsa_core(""), &address]));
+    assert!(ran.ok().contains("only_in_the_debug_file"));
+}
+
+#[test]
 fn libjvm_may_be_stripped_deleted_or_replaced() {
     on_each_jdk(|jdk| {
         let folder = tempfile::tempdir().unwrap();
@@ -200,8 +259,8 @@ fn a_jvm_that_a_c_program_embeds_is_read() {
             .env("LD_LIBRARY_PATH", jdk.home.join("lib"));
         let jvm = RunningJvm::spawn(jdk, host);
         jvm.expect("loaded");
+        rsa(&format!("attach {}", jvm.id), "properties").fails_with(&["could kill"]);
         jvm.rsa("jstack").fails_with(&["still starting", "try again"]);
-        rsa(&format!("attach {}", jvm.id), "properties").fails_with(&["would kill it"]);
         jvm.tell("");
         jvm.expect("ready");
         // The program's first thread has ended by now.

@@ -3,6 +3,7 @@
 use super::hierarchy::{Name, Supertypes, array_of, element};
 use super::pool::{Pool, tag};
 use crate::vm::bytecode::op;
+use crate::vm::split_descriptor;
 use rustc_hash::FxHashMap;
 
 pub const THROWABLE: &[u8] = b"java/lang/Throwable";
@@ -117,17 +118,6 @@ fn slots(kind: u8) -> usize {
     if matches!(kind, b'J' | b'D') { 2 } else { 1 }
 }
 
-/// The descriptors of a method's parameters and of its result.
-fn signature(descriptor: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
-    let (mut parameters, mut rest) = (Vec::new(), descriptor.strip_prefix(b"(")?);
-    while *rest.first()? != b')' && parameters.len() <= u8::MAX.into() {
-        let base = rest.iter().position(|&letter| letter != b'[')?;
-        let last = if rest[base] == b'L' { rest.iter().position(|&letter| letter == b';')? } else { base };
-        parameters.push(rest.split_off(..=last)?);
-    }
-    Some((parameters, rest.strip_prefix(b")")?))
-}
-
 /// The class or the array type that a descriptor names.
 fn class_in(descriptor: &[u8]) -> Option<&[u8]> {
     match descriptor {
@@ -153,7 +143,7 @@ impl<'m> Machine<'m> {
 
     /// The frame in which the method starts.
     pub fn enter(&mut self, name: &[u8], descriptor: &'m [u8], is_static: bool, max_locals: u16) -> Option<Frame> {
-        let (mut frame, (parameters, result)) = (Frame::default(), signature(descriptor)?);
+        let (mut frame, (parameters, result)) = (Frame::default(), split_descriptor(descriptor)?);
         self.result = result;
         if name == b"<init>" && self.this_class != super::hierarchy::OBJECT {
             frame.push(Type::UninitializedThis);
@@ -236,7 +226,7 @@ impl<'m> Machine<'m> {
     fn invoke(&mut self, frame: &mut Frame, opcode: u8, index: u16) -> Option<()> {
         let (name, descriptor) = self.pool.name_and_type(index)?;
         self.text_read += descriptor.len();
-        let (parameters, result) = signature(descriptor)?;
+        let (parameters, result) = split_descriptor(descriptor)?;
         parameters.into_iter().rev().try_for_each(|parameter| self.take(frame, parameter))?;
         match opcode {
             op::INVOKESPECIAL if name == b"<init>" => {

@@ -6,7 +6,7 @@
 
 use super::scan::{Edges, Scanner};
 use crate::Result;
-use crate::heap::{Bitmap, Found, Measured, ObjectSet, Scratch, Shared, Sink, Window};
+use crate::heap::{Bitmap, Found, Measured, ObjectSet, Recent, Scratch, Shared, Sink, Window};
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits};
 use crate::parallel::in_parallel;
 use std::collections::BTreeSet;
@@ -52,6 +52,7 @@ pub(super) struct Marker<'h> {
 pub(super) struct Worker<'h, S> {
     pub sink: S,
     pub found: Findings,
+    recent: Recent,
     view: Window<'h>,
     spare: Window<'h>,
     cache: PageCache,
@@ -74,9 +75,10 @@ struct Visit<'v, 'h> {
     found: &'v mut Findings,
     start: Addr,
     seen: [u64; WINDOW_WORDS],
-    /// The objects of this window that wait, as numbers of words from its start. Each is pushed at most once.
-    stack: &'v mut [u16; 2 * WINDOW_BITS as usize],
-    height: usize,
+    /// The objects of this window, as numbers of words from its start. Each is pushed at most once. They are scanned
+    /// in this order, since then the next seldom depends on the last, and the processor works on several at once.
+    found_words: &'v mut [u16; 2 * WINDOW_BITS as usize],
+    count: usize,
     far: &'v mut Vec<Addr>,
     dirtied: &'v mut Vec<u32>,
 }
@@ -113,6 +115,7 @@ impl<'h> Marker<'h> {
         Worker {
             sink,
             found,
+            recent: Recent::new(),
             view: Window::new(&**memory),
             spare: Window::new(&**memory),
             cache: PageCache::new(memory.clone(), ALL_CACHES_BYTES / worker_count / 2),
@@ -146,8 +149,10 @@ impl<'h> Marker<'h> {
                 None => found.lose(Fault::Invalid(targets[index], "object")),
             }
         }
-        for &Addr(bit) in &targets[..count] {
-            self.named.set(bit);
+        // The elements of an array often lie side by side, and then share a locked write.
+        for neighbours in targets[..count].chunk_by(|a, b| a.0 / 64 == b.0 / 64) {
+            let (Addr(bit), bits) = (neighbours[0], neighbours.iter().fold(0, |bits, bit| bits | 1 << (bit.0 % 64)));
+            self.named.words()[bit as usize / 64].fetch_or(bits, Ordering::SeqCst);
             // A worker clears the flag before it reads the bits, so it sees this bit or the window is queued again.
             let is_dirty = &self.is_dirty[(bit / WINDOW_BITS) as usize];
             if !is_dirty.load(Ordering::SeqCst) && !is_dirty.swap(true, Ordering::SeqCst) {
@@ -188,7 +193,8 @@ impl<'h> Marker<'h> {
     }
 
     fn work<S: Sink>(&self, worker: &mut Worker<S>) {
-        let (mut stack, mut far, mut dirtied) = ([0; 2 * WINDOW_BITS as usize], Vec::with_capacity(BATCH), Vec::new());
+        let (mut found_words, mut far, mut dirtied) =
+            ([0; 2 * WINDOW_BITS as usize], Vec::with_capacity(BATCH), Vec::new());
         let mut current = None;
         while let Some(window) = self.next_window(current, &mut dirtied) {
             current = Some(window);
@@ -202,15 +208,16 @@ impl<'h> Marker<'h> {
                 found: &mut worker.found,
                 start,
                 seen,
-                stack: &mut stack,
-                height: 0,
+                found_words: &mut found_words,
+                count: 0,
                 far: &mut far,
                 dirtied: &mut dirtied,
             };
             for word in set_bits(named.iter().zip(seen).map(|(named, seen)| named.load(Ordering::SeqCst) & !seen)) {
                 visit.push(word);
             }
-            let rejected = visit.drain(&mut worker.sink, &mut worker.view, &mut worker.spare, &worker.cache);
+            let rejected =
+                visit.drain(&mut worker.sink, &mut worker.recent, &mut worker.view, &mut worker.spare, &worker.cache);
             for word in rejected {
                 visit.seen[word / 64] &= !(1 << (word % 64));
                 named[word / 64].fetch_and(!(1 << (word % 64)), Ordering::SeqCst);
@@ -230,33 +237,40 @@ impl Visit<'_, '_> {
     #[inline(always)]
     fn push(&mut self, word: u64) {
         let (seen, bit) = (&mut self.seen[word as usize / 64 % WINDOW_WORDS], 1 << (word % 64));
-        self.stack[self.height % self.stack.len()] = word as u16;
-        self.height += usize::from(*seen & bit == 0);
+        self.found_words[self.count % self.found_words.len()] = word as u16;
+        self.count += usize::from(*seen & bit == 0);
         *seen |= bit;
     }
 
     /// Scans until nothing in the window waits, and returns the words at which no object counts.
-    fn drain(&mut self, sink: &mut impl Sink, view: &mut Window, spare: &mut Window, cache: &PageCache) -> Vec<usize> {
+    fn drain(
+        &mut self,
+        sink: &mut impl Sink,
+        recent: &mut Recent,
+        view: &mut Window,
+        spare: &mut Window,
+        cache: &PageCache,
+    ) -> Vec<usize> {
         let (heap, scanner) = (self.marker.heap, self.marker.scanner);
         let (mut rejected, mut sparse_reads, mut bytes_marked) = (Vec::new(), 0, 0);
         let Some(space) =
-            self.stack[..self.height].iter().find_map(|&word| heap.map.space_at(self.start.words(word.into())))
+            self.found_words[..self.count].iter().find_map(|&word| heap.map.space_at(self.start.words(word.into())))
         else {
-            self.stack[..self.height]
+            self.found_words[..self.count]
                 .iter()
                 .for_each(|&word| self.found.lose(Fault::Invalid(self.start.words(word.into()), "object")));
-            return self.stack[..self.height].iter().map(|&word| word.into()).collect();
+            return self.found_words[..self.count].iter().map(|&word| word.into()).collect();
         };
         let readable = self.start.max(space.used.start)..(self.start + Window::BYTES + OVERHANG).min(space.used.end);
         let may_forward = scanner.references.may_forward();
-        let mut is_whole = false;
-        while let Some(top) = self.height.checked_sub(1) {
-            self.height = top;
-            let word = self.stack[top % self.stack.len()];
+        let (ruler, mut is_whole, mut next) = (heap.classes.ruler(), false, 0);
+        while next < self.count {
+            let word = self.found_words[next % self.found_words.len()];
+            next += 1;
             let address = self.start.words(word.into());
             if !is_whole && (view.tail(address).len() as u64) < SPARSE_BYTES / 2 && readable.contains(&address) {
                 sparse_reads += 1;
-                is_whole = (sparse_reads + top as u32 > SPARSE_OBJECTS)
+                is_whole = (sparse_reads + (self.count - next) as u32 > SPARSE_OBJECTS)
                     && view.load(readable.start, readable.end - readable.start).is_ok();
                 if is_whole {
                     view.warm();
@@ -272,11 +286,10 @@ impl Visit<'_, '_> {
                         .copy_of(address, u64::from_le_bytes(header[..8].try_into().unwrap_or_default()))
                         .is_none()
             };
-            let measured =
-                match bytes.first_chunk().filter(is_plain).and_then(|header| heap.classes.ruler().measure(header)) {
-                    Some(measured) if measured.1 <= bytes.len() as u64 => Ok(Some(measured)),
-                    _ => self.measure_carefully(address, cache),
-                };
+            let measured = match bytes.first_chunk().filter(is_plain).map(|header| recent.measure(ruler, header)) {
+                Some(measured) if measured.1 <= bytes.len() as u64 => Ok(Some(measured)),
+                _ => self.measure_carefully(address, cache),
+            };
             match measured {
                 Ok(Some((class, size))) => {
                     let object = Found { address, class, size, generation: space.generation };

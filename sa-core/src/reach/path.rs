@@ -44,6 +44,8 @@ struct Search<'q> {
 const NO_PARENT: u64 = u64::MAX;
 /// Chains that agree in this many classes are alike.
 const MAX_COMPARED_CLASSES: usize = 64;
+/// Chains can be as long as the heap, so the kind is remembered only this often along them.
+const REMEMBERED_STEP: usize = 256;
 
 impl Edges for Search<'_> {
     fn strong(&mut self, _: Addr, target: Addr) {
@@ -210,20 +212,19 @@ impl<'s> Heap<'s> {
         for &entry in entries {
             let ancestors = std::iter::successors(Some(entry as u64), |&index| Some(queue.get(index as usize)?[1]));
             let unknown: Vec<u64> = ancestors.take_while(|index| !kind_of_entry.contains_key(index)).collect();
-            for index in unknown.into_iter().rev() {
-                let [address, parent] = queue[index as usize];
-                let object =
-                    Object { vm: self.vm, address: self.vm.references.current(Addr(address), &self.vm.memory)? };
-                let (class, mut kind) = (object.class()?.address, kind_of_entry[&parent]);
+            let mut kind = kind_of_entry[&unknown.last().map_or(entry as u64, |&index| queue[index as usize][1])];
+            for (distance, index) in unknown.into_iter().enumerate().rev() {
+                let address = self.vm.references.current(Addr(queue[index as usize][0]), &self.vm.memory)?;
+                let class = Object { vm: self.vm, address }.class()?.address;
                 if !lists[kind].contains(&class) && lists[kind].len() < MAX_COMPARED_CLASSES {
                     kind = *kinds.entry((kind, class)).or_insert_with(|| {
                         lists.push([&lists[kind][..], &[class]].concat());
                         lists.len() - 1
                     });
                 }
-                kind_of_entry.insert(index, kind);
+                kind_of_entry.extend((distance % REMEMBERED_STEP == 0).then_some((index, kind)));
             }
-            let group = *group_of_kind.entry(kind_of_entry[&(entry as u64)]).or_insert(groups.len());
+            let group = *group_of_kind.entry(kind).or_insert(groups.len());
             groups.extend((group == groups.len()).then_some((entry, 0)));
             groups[group].1 += 1;
         }

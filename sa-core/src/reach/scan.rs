@@ -2,7 +2,7 @@
 
 use crate::gc::References;
 use crate::heap::{ClassTable, Found, HEADER_BYTES, Heap, Window};
-use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read};
+use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, words};
 use crate::vm::{Class, Shape};
 use std::ops::Range;
 
@@ -162,6 +162,24 @@ impl<'h> Scanner<'h> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn elements(&self, first: Addr, bytes: &[u8], memory: &PageCache, edges: &mut impl Edges) -> Read<()> {
+        if let Some(narrow) = self.classes.objects.narrow_references {
+            let all =
+                (0..).zip(bytes.as_chunks().0).map(|(index, bits)| (first + 4 * index, u32::from_le_bytes(*bits)));
+            all.filter(|&(_, bits)| bits != 0).for_each(|(slot, bits)| edges.strong(slot, narrow.widen(bits.into())));
+            return Ok(());
+        }
+        for (index, bits) in (0..).zip(words(bytes)) {
+            self.references
+                .wide(bits, memory)?
+                .non_null()
+                .into_iter()
+                .for_each(|target| edges.strong(first + 8 * index, target));
+        }
+        Ok(())
+    }
+
     fn scan_other(
         &self,
         scan: &Scan,
@@ -219,11 +237,7 @@ impl<'h> Scanner<'h> {
                 Some(piece) => piece,
                 None => spare.view(address + offset, len, address + end)?,
             };
-            for slot in (0..len).step_by(objects.reference_bytes() as usize) {
-                if let Some(target) = self.target(piece, slot as usize, memory)?.non_null() {
-                    edges.strong(address + offset + slot, target);
-                }
-            }
+            self.elements(address + offset, &piece[..len as usize], memory, edges)?;
             offset += len;
         }
         Ok(())

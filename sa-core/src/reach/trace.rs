@@ -9,7 +9,7 @@ use crate::heap::{ClassTable, Heap, ObjectSet, Sink};
 use crate::memory::{Addr, MemoryExt, Read};
 use crate::parallel::worker_count;
 use crate::stack::{Stacks, Trust};
-use crate::vm::{Collection, LoaderData, Object};
+use crate::vm::{Collection, LoaderData};
 
 /// Addresses that wait to be marked.
 #[derive(Default)]
@@ -41,14 +41,6 @@ impl<'s> Heap<'s> {
             .map(|object| object.address)
             .filter(is_forwarded)
             .collect()
-    }
-
-    /// The copy that counts in place of what is at `guess`, if there is one of the same class, and otherwise `guess`.
-    fn current_guess(&self, guess: Addr) -> Option<Addr> {
-        let vm = self.vm;
-        let class = |address: Addr| Object { vm, address }.class().ok();
-        let copy = vm.references.relocated_from(guess, &vm.memory).filter(|&copy| class(copy) == class(guess));
-        copy.or_else(|| vm.references.current(guess, &vm.memory).ok())
     }
 
     /// Gives each reachable object to one of the sinks. `with_weak` follows weak references and tables too.
@@ -121,7 +113,7 @@ impl<'s> Heap<'s> {
                 .guessed
                 .drain(..)
                 .filter(|&address| !marker.marked.contains(address))
-                .filter_map(|address| self.current_guess(address));
+                .filter_map(|address| vm.references.current(address, &vm.memory).ok());
             pending
                 .exact
                 .extend(current.filter(|&address| !marker.marked.contains(address) && self.is_object(address)));

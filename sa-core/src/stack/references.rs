@@ -128,7 +128,11 @@ impl<'s> Stacks<'s> {
         let addresses = std::iter::once((encoding, bits))
             .chain(halves.into_iter().flatten())
             .filter_map(|(encoding, bits)| self.address_in_slot(encoding, bits).ok()?.non_null());
-        addresses.for_each(|address| visit(address, Trust::Guessed));
+        // A stale word can name what has been moved since, and the copy is the one that counts.
+        let (vm, class) = (self.vm, |address: Addr| Object { vm: self.vm, address }.class().ok());
+        let copy_of =
+            |address| vm.references.relocated_from(address, &vm.memory).filter(|&copy| class(copy) == class(address));
+        addresses.for_each(|address| visit(copy_of(address).unwrap_or(address), Trust::Guessed));
     }
 
     fn guess_in(&self, range: Range<Addr>, encoding: Encoding, visit: Visit) -> Read<()> {

@@ -1,7 +1,7 @@
 use super::stream::Stream;
 use super::{Class, Snapshot};
 use crate::layout::class::{Methods, method_has};
-use crate::memory::{Addr, Memory, MemoryExt, Read, ensure};
+use crate::memory::{Addr, Fault, Memory, MemoryExt, Read, ensure};
 
 const ACC_STATIC: u16 = 0x8;
 const ACC_SYNCHRONIZED: u16 = 0x20;
@@ -238,31 +238,27 @@ impl<'s> Method<'s> {
         let receiver = (!self.is_static()?)
             .then(|| Ok(format!("L{};", String::from_utf8_lossy(&self.class()?.symbol()?))))
             .transpose()?;
+        let (parameters, _) = split_descriptor(descriptor.as_bytes()).ok_or(Fault::Invalid(self.address, "method"))?;
+        let parameters = parameters.into_iter().map(|parameter| String::from_utf8_lossy(parameter).into_owned());
         let mut slot = 0u16;
-        let slotted =
-            receiver.into_iter().chain(parameter_descriptors(&descriptor).map(str::to_owned)).map(|parameter| {
-                let own = slot;
-                slot = slot.saturating_add(if parameter == "J" || parameter == "D" { 2 } else { 1 });
-                (own, parameter)
-            });
+        let slotted = receiver.into_iter().chain(parameters).map(|parameter| {
+            let own = slot;
+            slot = slot.saturating_add(if parameter == "J" || parameter == "D" { 2 } else { 1 });
+            (own, parameter)
+        });
         Ok(slotted.collect())
     }
 }
 
-/// The descriptors between the parentheses of a method's descriptor.
-pub(crate) fn parameter_descriptors(descriptor: &str) -> impl Iterator<Item = &str> {
-    let mut rest = descriptor.strip_prefix('(').unwrap_or_default();
-    std::iter::from_fn(move || {
-        let element = rest.trim_start_matches('[');
-        let element_len = match element.bytes().next()? {
-            b'L' => element.find(';')? + 1,
-            b')' => return None,
-            _ => 1,
-        };
-        let (parameter, after) = rest.split_at_checked(rest.len() - element.len() + element_len)?;
-        rest = after;
-        Some(parameter)
-    })
+/// The descriptors of a method's parameters and of its result.
+pub(crate) fn split_descriptor(descriptor: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
+    let (mut parameters, mut rest) = (Vec::new(), descriptor.strip_prefix(b"(")?);
+    while *rest.first()? != b')' && parameters.len() <= u8::MAX.into() {
+        let base = rest.iter().position(|&letter| letter != b'[')?;
+        let last = if rest[base] == b'L' { rest.iter().position(|&letter| letter == b';')? } else { base };
+        parameters.push(rest.split_off(..=last)?);
+    }
+    Some((parameters, rest.strip_prefix(b")")?))
 }
 
 fn decode_lines(mut stream: Stream<impl Memory + ?Sized>) -> Read<Vec<(u32, u32)>> {
@@ -307,9 +303,11 @@ mod tests {
         #[test]
         fn parameters_come_back(parameters in prop::collection::vec(r"\[{0,2}([IJZ]|L[a-zé/)]{1,6};)", 0..6), junk: String) {
             let descriptor = format!("({})V", parameters.concat());
-            prop_assert_eq!(parameter_descriptors(&descriptor).collect::<Vec<_>>(), parameters);
+            let expected = parameters.iter().map(String::as_bytes).collect();
+            prop_assert_eq!(split_descriptor(descriptor.as_bytes()), Some((expected, &b"V"[..])));
             let junk_descriptor = format!("({junk}");
-            prop_assert!(junk.starts_with(&parameter_descriptors(&junk_descriptor).collect::<String>()));
+            let found = split_descriptor(junk_descriptor.as_bytes()).unwrap_or_default().0.concat();
+            prop_assert!(junk.as_bytes().starts_with(&found));
         }
     }
 }

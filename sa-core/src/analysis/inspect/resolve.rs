@@ -156,7 +156,15 @@ fn element<'s>(object: Object<'s>, key: &str) -> Result<Value<'s>> {
         .parse()
         .map_err(|_| Error::Refused(format!("a {class} has no keys, and '{key}' is not an index")))?;
     let found = match object.collection_elements()? {
-        Some(mut elements) => elements.nth(index).transpose()?.map(Value::Reference),
+        Some(elements) => {
+            // A fault on the way would shift the count.
+            let mut numbered = elements.enumerate();
+            numbered
+                .find(|(at, element)| *at == index || element.is_err())
+                .map(|(_, element)| element)
+                .transpose()?
+                .map(Value::Reference)
+        }
         None if object.class()?.is_array()? => object.elements(index as u64)?.next().transpose()?,
         None => return Err(Error::Refused(format!("a {class} is neither an array nor a collection that rsa knows"))),
     };

@@ -73,7 +73,9 @@ impl<'s> Reader<'s> {
                 objects.drain(..).map(|object| object.0.address).filter(|&address| seen.insert(address)).collect();
             addresses.sort_unstable();
             for part in vm.in_parts(&addresses, |vm, addresses| read_unmounted(vm, request, addresses)) {
-                if entries.is_empty() { entries = part? } else { entries.append(&mut part?) }
+                let mut part = vm.salvage(part, || "some virtual threads are lost".into()).unwrap_or_default();
+                // The first part keeps its memory, which can be large.
+                if entries.is_empty() { entries = part } else { entries.append(&mut part) }
             }
             let waiters = addresses.into_iter().filter(|_| !is_complete).map(|address| Object { vm, address });
             objects.extend(waiters.filter_map(|waiter| virtual_owner(ThreadObject(waiter))));

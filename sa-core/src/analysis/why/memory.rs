@@ -103,8 +103,10 @@ fn live_objects(jvm: &Jvm, options: &Options) -> Result<Report<(Histogram, u64)>
     let selection = if jvm.collector() == Collector::Epsilon { Selection::All } else { Selection::Live };
     let mut report = jvm.capture(options, Need::Heap, |vm| {
         let heap = Heap::new(vm)?;
-        let (class_count, region) = (heap.classes().len(), heap.map().region_bytes.unwrap_or(u64::MAX));
-        let is_large = move |object: &Found| object.size > region / 2;
+        let (class_count, region) =
+            (heap.classes().len(), heap.map().region_bytes.filter(|&bytes| bytes > 0).unwrap_or(u64::MAX));
+        let shareable = if jvm.collector() == Collector::G1 { region / 2 } else { region };
+        let is_large = move |object: &Found| object.size > shareable;
         let (census, sinks) =
             heap.count(selection, || (Counts::new(class_count), Instances::new(is_large, usize::MAX)))?;
         let (counts, large): (Vec<Counts>, Vec<_>) = sinks.into_iter().unzip();

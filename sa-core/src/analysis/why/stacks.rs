@@ -54,13 +54,17 @@ pub fn waiting_place(frames: &[Frame]) -> String {
 }
 
 pub(super) fn is_waiting(thread: &Thread) -> bool {
-    matches!(thread.running, Some(ThreadState::Blocked | ThreadState::InNative))
+    // At a safepoint the JVM blocks the threads that compute, too.
+    thread.running == Some(ThreadState::InNative) || thread.status.is_some_and(|status| status.state != "RUNNABLE")
 }
 
 /// Whether a thread looks as if it waits for work.
 pub(super) fn is_idle(thread: &Thread) -> bool {
+    // A read from a socket polls too.
+    let is_for_work =
+        |place: &JavaPlace| IDLE_METHODS.contains(&place.method.as_str()) && &*place.class != "sun.nio.ch.Net";
     let (mut jdk, own) = split_at_own(&thread.frames);
-    own.is_none() || jdk.any(|place| IDLE_METHODS.contains(&place.method.as_str()))
+    own.is_none() || jdk.any(is_for_work)
 }
 
 /// The name without the number at its end.
