@@ -32,6 +32,7 @@ public class Inspected {
     static final List<Listener> LISTENERS = new ArrayList<>();
     static final List<Object> PLUGINS = new ArrayList<>();
     static final Map<String, Double> SPARSE = new IdentityHashMap<>(1000);
+    static final Object[] BUFFERS = {new long[100_000], new long[100_000]};
     static final Listener CURRENT = new Leaked();
 
     static class Point {
@@ -83,6 +84,7 @@ public class Inspected {
         leak();
         Resting.paused("t-interpreted", () -> compute(3, 1L << 40, 0.5, "name", 1));
         Resting.warmed("t-compiled", rests -> compute(3, 1L << 40, 0.5, "name", rests));
-        Fixture.serve();
+        Object[] inUse = {LISTENERS.get(0), LISTENERS.get(1)};
+        Fixture.serve(command -> inUse.length);
     }
 }

@@ -10,7 +10,7 @@ pub fn inspection(out: &mut Out, inspection: &Inspection) -> Result<()> {
         Inspection::Value { value } => writeln!(out, "{}", Tree(value)),
         Inspection::Class(layout) => class(out, layout),
         Inspection::Instances { class, total, instances } => {
-            writeln!(out, "{} live instances of {}, {} bytes", total.instances, class_name(class), total.bytes)?;
+            writeln!(out, "{} of {}, {} bytes", live_instances(total.instances), class_name(class), total.bytes)?;
             instances.iter().try_for_each(|instance| writeln!(out, "{}", Inline(instance)))?;
             match total.instances.saturating_sub(instances.len() as u64) {
                 0 => Ok(()),
@@ -21,6 +21,10 @@ pub fn inspection(out: &mut Out, inspection: &Inspection) -> Result<()> {
         Inspection::Structure(found) => structure(out, found),
         Inspection::Path(found) => retention(out, found),
     }
+}
+
+fn live_instances(count: u64) -> String {
+    format!("{count} live instance{}", if count == 1 { "" } else { "s" })
 }
 
 fn class(out: &mut Out, class: &ClassLayout) -> Result<()> {
@@ -90,9 +94,9 @@ fn retention(out: &mut Out, retention: &Retention) -> Result<()> {
         (None, _) => {}
         (Some(0), _) => writeln!(out, "The class has no live instance. This is about the class itself.\n")?,
         (Some(all), compared) if all > compared as u64 => {
-            writeln!(out, "{all} live instances, of which the {compared} nearest to a root are compared.\n")?
+            writeln!(out, "{all} live instances, of which {compared} are compared.\n")?
         }
-        (Some(all), _) => writeln!(out, "{all} live instance{}.\n", if all == 1 { "" } else { "s" })?,
+        (Some(all), _) => writeln!(out, "{}.\n", live_instances(all))?,
     }
     for (index, path) in std::iter::once(&retention.main).chain(&retention.others).enumerate() {
         let Some(root) = &path.root else {

@@ -10,5 +10,5 @@ mod trace;
 
 pub use census::{Census, Exactness, Selection};
 pub(crate) use handles::jni_global_counts;
-pub(crate) use path::{Link, RootPath};
+pub(crate) use path::{Choice, Link, RootPath};
 pub(crate) use roots::{RootKind, Roots};

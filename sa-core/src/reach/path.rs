@@ -8,6 +8,7 @@ use crate::memory::{Addr, Read};
 use crate::stack::{Stacks, Trust};
 use crate::vm::{JavaThread, LoaderData, Object};
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// How one object of a chain holds the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,15 @@ pub struct RootPath<'s> {
     pub alike: usize,
 }
 
+/// Whether the chain to an object is wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Choice {
+    Pass,
+    Take,
+    /// It is, and no more are.
+    TakeLast,
+}
+
 /// A breadth-first search. Each entry of its queue is an object and the index of the entry that led to it.
 struct Search<'q> {
     seen: ObjectSet,
@@ -42,6 +52,9 @@ struct Search<'q> {
 }
 
 const NO_PARENT: u64 = u64::MAX;
+/// A frame that works on a leaking collection is nearer to it than the field that keeps it. So frames count as roots
+/// only once this many objects have been searched, or all that the other roots reach.
+const HEAD_START: usize = 2 << 20;
 /// Chains that agree in this many classes are alike.
 const MAX_COMPARED_CLASSES: usize = 64;
 /// Chains can be as long as the heap, so the kind is remembered only this often along them.
@@ -91,7 +104,7 @@ impl<'s> Heap<'s> {
         address: Addr,
         windows: &mut [Window; 2],
         edges: &mut impl Edges,
-    ) -> Read<Option<u32>> {
+    ) -> Read<Option<Found>> {
         let ([view, spare], memory) = (windows, &self.vm.memory);
         let Some(space) = self.map().space_at(address) else { return Ok(None) };
         let bytes = view.view(address, 8, space.used.end)?;
@@ -104,19 +117,16 @@ impl<'s> Heap<'s> {
         else {
             return Ok(None);
         };
-        scanner
-            .scan(Found { address, class, size, generation: space.generation }, bytes, spare, memory, edges)
-            .map(|()| Some(class))
+        let object = Found { address, class, size, generation: space.generation };
+        scanner.scan(object, bytes, spare, memory, edges).map(|()| Some(object))
     }
 
-    /// Finds the `count` objects nearest to a root that pass `is_wanted`, which is given the address and the number of
-    /// the class. Returns a shortest chain of strong and soft references for each of the `kinds` most common kinds of
-    /// chain, and how many objects were found.
+    /// Shows objects to `choose`, those nearest to a root first. Returns a shortest chain of strong and soft references
+    /// for each of the `kinds` most common kinds of chain among the chosen, and how many were chosen.
     pub(crate) fn paths_to_roots(
         &self,
-        count: usize,
         kinds: usize,
-        is_wanted: impl Fn(Addr, u32) -> bool,
+        mut choose: impl FnMut(Found) -> Choice,
     ) -> Result<(Vec<RootPath<'s>>, usize)> {
         let (vm, stacks, scanner) = (self.vm, Stacks::new(self.vm)?, Scanner::new(self)?);
         let roots = Roots::find(self, &stacks, false)?;
@@ -139,7 +149,8 @@ impl<'s> Heap<'s> {
                 search.strong(Addr::NULL, address);
             }
         };
-        roots.list.iter().for_each(|root| add(&mut search, root.address, root.trust));
+        let (mut locals, lasting): (Vec<&Root>, Vec<&Root>) = roots.list.iter().partition(|root| root.is_local());
+        lasting.into_iter().for_each(|root| add(&mut search, root.address, root.trust));
 
         // A loader is reached through its object, or through a mirror or an instance of one of its classes.
         let (mut by_object, mut by_class) = (FxHashMap::<Addr, usize>::default(), vec![None; self.classes().len()]);
@@ -164,7 +175,14 @@ impl<'s> Heap<'s> {
         let mut windows = [(); 2].map(|()| Window::new(&*self.shared.memory));
         let (mut next, mut level_end, mut found) = (0, 0, Vec::new());
         vm.progress.begin(self.map().used_bytes());
-        while next < search.len && found.len() < count {
+        loop {
+            if next == search.len || next == HEAD_START {
+                search.parent = NO_PARENT;
+                locals.drain(..).for_each(|root| add(&mut search, root.address, root.trust));
+            }
+            if next == search.len {
+                break;
+            }
             if next == level_end {
                 // Objects at the same distance are read in address order, which makes few system calls.
                 level_end = search.len;
@@ -173,20 +191,27 @@ impl<'s> Heap<'s> {
             let address = Addr(search.queue[next][0]);
             search.parent = next as u64;
             let current = vm.references.current(address, &vm.memory).unwrap_or(address);
-            let class = vm
+            let object = vm
                 .salvage(self.scan_one(&scanner, current, &mut windows, &mut search), || {
                     "some references are not followed".into()
                 })
                 .flatten();
             vm.check_held()?;
-            found.extend(class.is_some_and(|class| is_wanted(current, class)).then_some(next));
+            let choice = object.map_or(Choice::Pass, &mut choose);
+            found.extend((choice != Choice::Pass).then_some(next));
+            if choice == Choice::TakeLast {
+                break;
+            }
             if let Some(chunk) = search.chunks.pop() {
                 stacks.chunk_references(Object { vm, address: chunk }, &mut |address, trust| {
                     add(&mut search, address, trust)
                 })?;
             }
-            for index in
-                by_object.get(&current).copied().into_iter().chain(class.and_then(|class| by_class[class as usize]))
+            for index in by_object
+                .get(&current)
+                .copied()
+                .into_iter()
+                .chain(object.and_then(|object| by_class[object.class as usize]))
             {
                 loaders[index]
                     .take()
@@ -206,7 +231,7 @@ impl<'s> Heap<'s> {
     /// the first entry and the size of each group, the largest first.
     fn by_kind_of_chain(&self, queue: &[[u64; 2]], entries: &[usize]) -> Read<Vec<(usize, usize)>> {
         // A kind is a list of classes without repeats. Each is numbered, and known by its last class and the rest.
-        let (mut kinds, mut lists) = (FxHashMap::<(usize, Addr), usize>::default(), vec![Vec::<Addr>::new()]);
+        let (mut kinds, mut lists) = (FxHashMap::default(), vec![Vec::<Arc<str>>::new()]);
         let mut kind_of_entry = FxHashMap::from_iter([(NO_PARENT, 0)]);
         let (mut groups, mut group_of_kind) = (Vec::<(usize, usize)>::new(), FxHashMap::default());
         for &entry in entries {
@@ -215,9 +240,11 @@ impl<'s> Heap<'s> {
             let mut kind = kind_of_entry[&unknown.last().map_or(entry as u64, |&index| queue[index as usize][1])];
             for (distance, index) in unknown.into_iter().enumerate().rev() {
                 let address = self.vm.references.current(Addr(queue[index as usize][0]), &self.vm.memory)?;
-                let class = Object { vm: self.vm, address }.class()?.address;
+                // Names, since each of the loaders that leak has its own copy of a class.
+                let object = Object { vm: self.vm, address };
+                let class = object.mirrored_class()?.map_or_else(|| object.class(), Ok)?.name()?;
                 if !lists[kind].contains(&class) && lists[kind].len() < MAX_COMPARED_CLASSES {
-                    kind = *kinds.entry((kind, class)).or_insert_with(|| {
+                    kind = *kinds.entry((kind, class.clone())).or_insert_with(|| {
                         lists.push([&lists[kind][..], &[class]].concat());
                         lists.len() - 1
                     });
@@ -257,7 +284,12 @@ impl<'s> Heap<'s> {
         }
         chain.reverse();
         let is_first = |root: &&Root| vm.references.current(root.address, &vm.memory) == Ok(chain[0].0.address);
-        let root = roots.list.iter().find(is_first).map_or(RootKind::Vm, |root| root.kind);
+        let root = roots
+            .list
+            .iter()
+            .filter(is_first)
+            .min_by_key(|root| root.is_local())
+            .map_or(RootKind::Vm, |root| root.kind);
         let thread = if let RootKind::Thread { thread }
         | RootKind::Frame { thread, .. }
         | RootKind::JniLocal { thread } = root

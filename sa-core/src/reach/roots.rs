@@ -44,6 +44,13 @@ pub(crate) struct Root {
     pub trust: Trust,
 }
 
+impl Root {
+    /// Whether it lasts only until a method returns.
+    pub fn is_local(&self) -> bool {
+        matches!(self.kind, RootKind::Frame { .. } | RootKind::JniLocal { .. })
+    }
+}
+
 /// The roots of one snapshot. A source that cannot be read is recorded as a gap.
 pub(crate) struct Roots<'s> {
     pub list: Vec<Root>,

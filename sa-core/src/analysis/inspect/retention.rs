@@ -4,9 +4,9 @@ use super::family::Family;
 use crate::Result;
 use crate::analysis::threads::JavaPlace;
 use crate::analysis::value::{Extent, Shown, Viewer};
-use crate::heap::Heap;
+use crate::heap::{Found, Heap};
 use crate::memory::{Addr, Read};
-use crate::reach::{Link, RootKind, RootPath};
+use crate::reach::{Choice, Link, RootKind, RootPath};
 use crate::stack::Stacks;
 use crate::vm::{Class, Object, Shape, Snapshot, Value};
 use rustc_hash::FxHashSet;
@@ -60,18 +60,35 @@ impl Retention {
             let mirrors = classes.iter().filter_map(|class| Some(class.mirror().ok()??.address));
             Self::of_objects(&heap, &mirrors.collect::<Vec<_>>())
         } else {
-            Self::find(&heap, COMPARED.min(total.instances as usize), |_, class| members[class as usize])
+            // Arrays of any size abound, and the large ones are what fills a heap.
+            let (min_size, mut bytes_left) = if classes[0].is_array()? {
+                (total.bytes / total.instances, total.bytes * 3 / 4)
+            } else {
+                (0, total.bytes)
+            };
+            Self::find(&heap, |object| {
+                (members[object.class as usize] && object.size >= min_size).then(|| {
+                    bytes_left = bytes_left.saturating_sub(object.size);
+                    bytes_left == 0
+                })
+            })
         };
         Ok(Self { instances: Some(total.instances), ..found? })
     }
 
     pub(super) fn of_objects(heap: &Heap, objects: &[Addr]) -> Result<Self> {
-        let objects: FxHashSet<Addr> = objects.iter().copied().collect();
-        Self::find(heap, COMPARED.min(objects.len()), |address, _| objects.contains(&address))
+        let mut left: FxHashSet<Addr> = objects.iter().copied().collect();
+        Self::find(heap, |object| left.remove(&object.address).then_some(left.is_empty()))
     }
 
-    fn find(heap: &Heap, count: usize, is_wanted: impl Fn(Addr, u32) -> bool) -> Result<Self> {
-        let (paths, compared) = heap.paths_to_roots(count, SHOWN_CHAINS, is_wanted)?;
+    /// For an object that is wanted, `is_last` says whether it is the last.
+    fn find(heap: &Heap, mut is_last: impl FnMut(Found) -> Option<bool>) -> Result<Self> {
+        let mut taken = 0;
+        let (paths, compared) = heap.paths_to_roots(SHOWN_CHAINS, |object| {
+            let Some(is_last) = is_last(object) else { return Choice::Pass };
+            taken += 1;
+            if is_last || taken == COMPARED { Choice::TakeLast } else { Choice::Take }
+        })?;
         let mut chains = paths.iter().map(|path| Chain::of(heap.vm, path)).collect::<Read<Vec<_>>>()?.into_iter();
         Ok(Self { main: chains.next().unwrap_or_default(), others: chains.collect(), instances: None, compared })
     }

@@ -100,10 +100,10 @@ pub(super) fn findings(seen: &Observation) -> impl Iterator<Item = Finding> {
             seen.last.dump.threads.iter().filter(|thread| thread.id.is_some_and(|id| ids.contains(&id))).collect();
         let groups = groups(threads.iter().copied());
         let summary = format!(
-            "All {} threads of the pool \"{}*\" are stuck in their tasks, {} of them in {}",
+            "All {} threads of the pool \"{}*\" are stuck in their tasks, {}in {}",
             threads.len(),
             pool_of(threads.first()?),
-            groups[0].threads.len(),
+            if groups.len() > 1 { format!("{} of them ", groups[0].threads.len()) } else { String::new() },
             waiting_place(&groups[0].frames)
         );
         let stalled =
