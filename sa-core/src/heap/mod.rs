@@ -2,6 +2,7 @@
 
 mod bitmap;
 mod class_table;
+mod cursor;
 mod parser;
 mod plan;
 mod sinks;

@@ -4,6 +4,7 @@
 //! therefore walks several stretches in lockstep, and long ones are divided at guessed starts, each of which is
 //! checked when the stretch before it arrives there.
 
+use super::cursor::Cursor;
 use super::parser::{Parser, min_block_bytes};
 use super::plan::{Kind, Stretch};
 use super::sinks::{Found, Instances, Sink};
@@ -11,7 +12,6 @@ use super::{HEADER_BYTES, Heap, ObjectSet, Recent, Shared, Window};
 use crate::gc::Generation;
 use crate::memory::{Addr, Fault, MemoryExt, PageCache, Read, set_bits, words};
 use crate::parallel::{in_parallel, worker_count};
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -43,43 +43,6 @@ impl Lane<'_> {
         let (at, Stretch { start, end, .. }) = (self.outcome.next, self.stretch);
         Cursor::new(self.window.tail(at), at, end.align_down(ObjectSet::WORD_BYTES))
             .filter(|_| at >= start.align_up(ObjectSet::WORD_BYTES))
-    }
-}
-
-/// A place in a window at which a whole header can be read.
-struct Cursor<'w> {
-    at: *const u8,
-    /// The last such place.
-    last: usize,
-    /// What turns a place into the address in the target.
-    distance: u64,
-    window: PhantomData<&'w [u8]>,
-}
-
-impl<'w> Cursor<'w> {
-    /// At `start`, where `bytes` begin. It stays below `end`.
-    fn new(bytes: &'w [u8], start: Addr, end: Addr) -> Option<Self> {
-        let room = bytes.len().checked_sub(HEADER_BYTES)?.min(end.0.checked_sub(start.0 + 1)? as usize);
-        let at = bytes.as_ptr();
-        Some(Self { at, last: at.addr() + room, distance: start.0.wrapping_sub(at.addr() as u64), window: PhantomData })
-    }
-
-    #[inline(always)]
-    fn header(&self) -> &'w [u8; HEADER_BYTES] {
-        // SAFETY: `new` and `advance` keep `at` from the window's start up to `last`, where a header still fits.
-        unsafe { &*self.at.cast() }
-    }
-
-    #[inline(always)]
-    fn address(&self) -> Addr {
-        Addr(self.distance) + self.at.addr() as u64
-    }
-
-    /// Moves on, if the new place is one too. No size is large enough to wrap an address.
-    #[inline(always)]
-    fn advance(&mut self, bytes: u64) -> bool {
-        let next = self.at.wrapping_add(bytes as usize);
-        (next.addr() <= self.last).then(|| self.at = next).is_some()
     }
 }
 

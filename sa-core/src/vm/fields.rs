@@ -167,7 +167,7 @@ impl<'s> Class<'s> {
     /// The offset and kind of an instance field. The topmost class that declares the name wins, so that a subclass
     /// of one of the JDK's classes cannot hide the field that is meant.
     pub(crate) fn inherited_field(self, name: &'static str) -> Read<Option<(u64, u8)>> {
-        let key = (self.address, name.as_ptr(), name.len());
+        let key = (self.address, std::ptr::from_ref(name));
         if let Some(&known) = self.vm.caches.borrow().named_fields.get(&key) {
             return Ok(known);
         }

@@ -46,11 +46,13 @@ pub struct Snapshot<'j> {
     pub(super) findings: RefCell<Findings>,
 }
 
+/// A class, and where a name is in this program, which is quicker to compare than its letters.
+type FieldKey = (Addr, *const str);
+
 #[derive(Default)]
 pub(super) struct Caches {
     pub fields: FxHashMap<Addr, Rc<[Field]>>,
-    /// By the class and by where the name is in this program, which is quicker to compare than its letters.
-    pub named_fields: FxHashMap<(Addr, *const u8, usize), Option<(u64, u8)>>,
+    pub named_fields: FxHashMap<FieldKey, Option<(u64, u8)>>,
     pub loaders: Option<Rc<[Addr]>>,
     pub class_names: FxHashMap<Addr, Arc<str>>,
     pub containers: FxHashMap<Addr, Option<Arc<str>>>,

@@ -24,7 +24,8 @@ pub fn words(given: &[OsString]) -> Vec<OsString> {
 
 /// The commands of a file, up to a line that says `stop`.
 pub fn script(text: &str) -> Vec<Vec<OsString>> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).take_while(|line| *line != "stop");
+    let lines =
+        text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).take_while(|line| *line != "stop");
     lines.map(|line| words(&[line.into()])).filter(|words| !words.is_empty()).collect()
 }
 
@@ -85,10 +86,7 @@ mod tests {
     #[test]
     fn a_script_from_any_editor_gives_the_same_commands() {
         let expected = [vec!["VM.version"], vec!["GC.heap_dump", "a b.hprof"]];
-        assert_eq!(
-            script("\u{feff}VM.version\r\n\r\n# why\r\n  GC.heap_dump \"a b.hprof\"\r\nstop\r\nGC.run"),
-            expected
-        );
+        assert_eq!(script("\u{feff}VM.version\r\n\r\n# why\r  GC.heap_dump \"a b.hprof\"\r\nstop\r\nGC.run"), expected);
     }
 
     #[test]

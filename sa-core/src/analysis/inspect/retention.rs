@@ -56,22 +56,19 @@ impl Retention {
     pub(super) fn of_classes<'s>(vm: &'s Snapshot<'s>, classes: &[Class<'s>]) -> Result<Self> {
         let heap = Heap::new(vm)?;
         let Family { members, total, .. } = Family::count(&heap, classes, 0)?;
-        let found = if total.instances == 0 {
-            let mirrors = classes.iter().filter_map(|class| Some(class.mirror().ok()??.address));
-            Self::of_objects(&heap, &mirrors.collect::<Vec<_>>())
-        } else {
+        let found = if let Some(mean_size) = total.bytes.checked_div(total.instances) {
             // Arrays of any size abound, and the large ones are what fills a heap.
-            let (min_size, mut bytes_left) = if classes[0].is_array()? {
-                (total.bytes / total.instances, total.bytes * 3 / 4)
-            } else {
-                (0, total.bytes)
-            };
+            let (min_size, mut bytes_left) =
+                if classes[0].is_array()? { (mean_size, total.bytes * 3 / 4) } else { (0, total.bytes) };
             Self::find(&heap, |object| {
                 (members[object.class as usize] && object.size >= min_size).then(|| {
                     bytes_left = bytes_left.saturating_sub(object.size);
                     bytes_left == 0
                 })
             })
+        } else {
+            let mirrors = classes.iter().filter_map(|class| Some(class.mirror().ok()??.address));
+            Self::of_objects(&heap, &mirrors.collect::<Vec<_>>())
         };
         Ok(Self { instances: Some(total.instances), ..found? })
     }
