@@ -31,7 +31,9 @@ public class Virtual {
     }
 
     static Thread start(String name, Thread.State state, Fixture.Task task) throws InterruptedException {
-        return Fixture.settle(start(name, task), state);
+        // The first release has no state for a virtual thread that waits with a time limit.
+        boolean hasTimedState = Runtime.version().feature() > 21 || Runtime.version().update() > 1;
+        return Fixture.settle(start(name, task), state == TIMED_WAITING && !hasTimedState ? WAITING : state);
     }
 
     static int descend(int depth, long wide, Fixture.Task bottom) throws Throwable {

@@ -86,7 +86,8 @@ fn sample(running: &RunningJvm, lost_per_thousand: usize) {
 fn busy_stacks_reach_their_roots() {
     on_each_jdk(|jdk| {
         let mixed = "-XX:CompileCommand=exclude,Busy*::*2 -XX:CompileCommand=exclude,Busy*::*4 -XX:CompileCommand=exclude,Busy::leafCopy0 -XX:+UseParallelGC";
-        let concurrent = if jdk.release >= 11 { "-XX:+UseZGC" } else { "-XX:+UseConcMarkSweepGC" };
+        let has_z = jdk.collectors().iter().any(|collector| collector.contains("ZGC"));
+        let concurrent = if has_z { "-XX:+UseZGC" } else { "-XX:+UseConcMarkSweepGC" };
         for mode in
             ["-XX:+UseG1GC", "-XX:TieredStopAtLevel=1 -XX:+UseG1GC", "-Xint -XX:+UseSerialGC", mixed, concurrent]
         {

@@ -21,6 +21,8 @@ const MAX_STEPS: u32 = 32;
 const SCAN_WORDS: i64 = 4096;
 /// How far inline code may have pushed below a compiled frame.
 const PUSHED_WORDS: u64 = 4;
+/// More than the frames of the function that ends an upcall. Unwinding other native threads would only cost time.
+const UPCALL_EXIT_WORDS: u64 = 32;
 
 type Steps<'s> = Vec<Step<'s>>;
 
@@ -45,7 +47,11 @@ impl<'s> Stacks<'s> {
         let Some(start) = self.anchored(anchor)? else {
             let state = thread.state()?;
             if !matches!(state, ThreadState::InJava | ThreadState::InVm) {
-                return Ok(Vec::new());
+                // A thread that leaves an upcall can be native again a moment before it has its anchor back.
+                let top = registers.filter(|_| state == ThreadState::InNative);
+                let top = top.and_then(|registers| self.vm.memory.ptrs(registers.sp(), UPCALL_EXIT_WORDS).ok());
+                let may_be_upcall = top.unwrap_or_default().into_iter().any(|word| self.code.contains(word));
+                return Ok(may_be_upcall.then(from_registers).flatten().unwrap_or_default());
             }
             // The JVM has no anchor for a moment while it calls Java code, so its C++ frames are unwound too.
             return match from_registers() {

@@ -62,6 +62,10 @@ impl Jvm {
             let (mapping, library, exports) = find_library(&target, &mappings, &memory)?;
             let tables = match VmStructs::read(&TableSource(&exports, &memory)) {
                 Err(vmstructs::Error::Empty) => return Err(Error::Starting(target.name())),
+                // The dynamic linker has not relocated the pointers yet.
+                Err(vmstructs::Error::Unreadable(at)) if at < library.bias.0 && target.as_process().is_some() => {
+                    return Err(Error::Starting(target.name()));
+                }
                 tables => tables?,
             };
             if !Layout::is_started(&tables, &memory)? {
