@@ -33,7 +33,11 @@ public class Inspected {
     static final List<Object> PLUGINS = new ArrayList<>();
     static final Map<String, Double> SPARSE = new IdentityHashMap<>(1000);
     static final Object[] BUFFERS = {new long[100_000], new long[100_000]};
+    static final List<Object> CACHE = new ArrayList<>();
+    static final List<Object> BACKLOG = new ArrayList<>();
     static final Listener CURRENT = new Leaked();
+
+    static class Request {}
 
     static class Point {
         int x;
@@ -85,6 +89,10 @@ public class Inspected {
         Resting.paused("t-interpreted", () -> compute(3, 1L << 40, 0.5, "name", 1));
         Resting.warmed("t-compiled", rests -> compute(3, 1L << 40, 0.5, "name", rests));
         Object[] inUse = {LISTENERS.get(0), LISTENERS.get(1)};
-        Fixture.serve(command -> inUse.length);
+        List<Object> local = new ArrayList<>();
+        for (int number = 0; number < 10_000; number++) {
+            (number < 1000 ? CACHE : number < 4000 ? BACKLOG : local).add(new Request());
+        }
+        Fixture.serve(command -> inUse.length + local.size());
     }
 }

@@ -71,7 +71,10 @@ fn values_classes_addresses_and_paths_are_shown() {
         let expected = r"^10 live instances\. 9 of 10 are held.* static LISTENERS .* 1 of 10 are held.* static CURRENT";
         assert!(Regex::new(expected).unwrap().is_match(&chains), "{chains}");
         let chains = plain(&inspect("--path-to-root", "long[]").ok());
-        assert!(chains.contains("2 of 2 are held") && chains.contains("static BUFFERS"), "{chains}");
+        assert!(chains.split("Root").nth(1).unwrap().contains("static BUFFERS"), "{chains}");
+        let chains = plain(&inspect("--path-to-root", "Inspected.Request").ok());
+        let expected = "600 of 1000 are held like this: Root: a local.* 300 of 1000 .* static BACKLOG .* 100 of 1000 .* static CACHE";
+        assert!(Regex::new(expected).unwrap().is_match(&chains), "{chains}");
         assert!(inspect("--instances", "Inspected.Listener").ok().starts_with("10 live instances"));
         let chains = plain(&inspect("--path-to-root", "Objects$Plugin").ok());
         assert!(

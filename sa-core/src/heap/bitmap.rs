@@ -35,7 +35,10 @@ impl Scratch<'_> {
                 .map_anon()
                 .inspect(|map| drop(map.advise(Advice::HugePage))),
         };
-        map().doing(|| format!("cannot get {bytes} bytes of working memory"))
+        map().doing(|| match self {
+            Self::SpillTo(folder) => format!("cannot get {bytes} bytes for a working file in {}", folder.display()),
+            Self::Anonymous => format!("cannot get {bytes} bytes of working memory"),
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Roots, marking, and the choice between walking a heap and tracing it.
 
 mod census;
+mod chains;
 mod handles;
 mod mark;
 mod path;

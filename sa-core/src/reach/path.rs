@@ -1,5 +1,6 @@
 //! The shortest chain of references from a root to an object.
 
+use super::chains;
 use super::roots::{Root, RootKind, Roots, loader_references};
 use super::scan::{Edges, Scanner};
 use crate::Result;
@@ -8,10 +9,9 @@ use crate::memory::{Addr, Read};
 use crate::stack::{Stacks, Trust};
 use crate::vm::{JavaThread, LoaderData, Object};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// How one object of a chain holds the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Link {
     /// By the field, static field or element at this offset.
     Slot(u64),
@@ -34,12 +34,12 @@ pub struct RootPath<'s> {
 }
 
 /// Whether the chain to an object is wanted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Choice {
-    Pass,
-    Take,
-    /// It is, and no more are.
-    TakeLast,
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Choice {
+    /// How much the object counts for its kind of chain, or 0 if it is not wanted.
+    pub weight: u64,
+    /// Whether the search can end here.
+    pub is_last: bool,
 }
 
 /// A breadth-first search. Each entry of its queue is an object and the index of the entry that led to it.
@@ -51,14 +51,10 @@ struct Search<'q> {
     chunks: Vec<Addr>,
 }
 
-const NO_PARENT: u64 = u64::MAX;
+pub(super) const NO_PARENT: u64 = u64::MAX;
 /// A frame that works on a leaking collection is nearer to it than the field that keeps it. So frames count as roots
 /// only once this many objects have been searched, or all that the other roots reach.
 const HEAD_START: usize = 2 << 20;
-/// Chains that agree in this many classes are alike.
-const MAX_COMPARED_CLASSES: usize = 64;
-/// Chains can be as long as the heap, so the kind is remembered only this often along them.
-const REMEMBERED_STEP: usize = 256;
 
 impl Edges for Search<'_> {
     fn strong(&mut self, _: Addr, target: Addr) {
@@ -122,7 +118,7 @@ impl<'s> Heap<'s> {
     }
 
     /// Shows objects to `choose`, those nearest to a root first. Returns a shortest chain of strong and soft references
-    /// for each of the `kinds` most common kinds of chain among the chosen, and how many were chosen.
+    /// for each of the `kinds` weightiest kinds of chain among the chosen, and how many were chosen.
     pub(crate) fn paths_to_roots(
         &self,
         kinds: usize,
@@ -197,9 +193,9 @@ impl<'s> Heap<'s> {
                 })
                 .flatten();
             vm.check_held()?;
-            let choice = object.map_or(Choice::Pass, &mut choose);
-            found.extend((choice != Choice::Pass).then_some(next));
-            if choice == Choice::TakeLast {
+            let choice = object.map(&mut choose).unwrap_or_default();
+            found.extend((choice.weight > 0).then_some((next, choice.weight)));
+            if choice.is_last {
                 break;
             }
             if let Some(chunk) = search.chunks.pop() {
@@ -220,43 +216,22 @@ impl<'s> Heap<'s> {
             }
             next += 1;
         }
-        let describe = |(last, alike): (usize, usize)| {
-            Ok(RootPath { alike, ..self.describe_path(&scanner, &roots, search.queue, last, &mut windows)? })
+        let groups =
+            chains::group(vm, search.queue, &found, |holder, held| self.link(&scanner, holder, held, &mut windows))?;
+        let describe = |group: chains::Group| {
+            Ok(RootPath {
+                alike: group.count,
+                ..self.describe_path(&scanner, &roots, search.queue, group.first, &mut windows)?
+            })
         };
-        let groups = self.by_kind_of_chain(search.queue, &found)?;
         Ok((groups.into_iter().take(kinds).map(describe).collect::<Read<_>>()?, found.len()))
     }
 
-    /// Groups entries of the queue by the classes that their chains pass through, however often each repeats. Returns
-    /// the first entry and the size of each group, the largest first.
-    fn by_kind_of_chain(&self, queue: &[[u64; 2]], entries: &[usize]) -> Read<Vec<(usize, usize)>> {
-        // A kind is a list of classes without repeats. Each is numbered, and known by its last class and the rest.
-        let (mut kinds, mut lists) = (FxHashMap::default(), vec![Vec::<Arc<str>>::new()]);
-        let mut kind_of_entry = FxHashMap::from_iter([(NO_PARENT, 0)]);
-        let (mut groups, mut group_of_kind) = (Vec::<(usize, usize)>::new(), FxHashMap::default());
-        for &entry in entries {
-            let ancestors = std::iter::successors(Some(entry as u64), |&index| Some(queue.get(index as usize)?[1]));
-            let unknown: Vec<u64> = ancestors.take_while(|index| !kind_of_entry.contains_key(index)).collect();
-            let mut kind = kind_of_entry[&unknown.last().map_or(entry as u64, |&index| queue[index as usize][1])];
-            for (distance, index) in unknown.into_iter().enumerate().rev() {
-                let address = self.vm.references.current(Addr(queue[index as usize][0]), &self.vm.memory)?;
-                // Names, since each of the loaders that leak has its own copy of a class.
-                let object = Object { vm: self.vm, address };
-                let class = object.mirrored_class()?.map_or_else(|| object.class(), Ok)?.name()?;
-                if !lists[kind].contains(&class) && lists[kind].len() < MAX_COMPARED_CLASSES {
-                    kind = *kinds.entry((kind, class.clone())).or_insert_with(|| {
-                        lists.push([&lists[kind][..], &[class]].concat());
-                        lists.len() - 1
-                    });
-                }
-                kind_of_entry.extend((distance % REMEMBERED_STEP == 0).then_some((index, kind)));
-            }
-            let group = *group_of_kind.entry(kind).or_insert(groups.len());
-            groups.extend((group == groups.len()).then_some((entry, 0)));
-            groups[group].1 += 1;
-        }
-        groups.sort_by_key(|&(_, size)| std::cmp::Reverse(size));
-        Ok(groups)
+    fn link(&self, scanner: &Scanner, holder: Object<'s>, held: Object<'s>, windows: &mut [Window; 2]) -> Read<Link> {
+        let mut finder = SlotOf { target: held, slot: None, has_frames: false };
+        self.scan_one(scanner, holder.address, windows, &mut finder)?;
+        let indirect = if finder.has_frames { Link::Frame } else { Link::Loader };
+        Ok(finder.slot.map_or(indirect, |slot| Link::Slot(slot - holder.address)))
     }
 
     fn describe_path(
@@ -273,13 +248,7 @@ impl<'s> Heap<'s> {
             Some(queue[index as usize][1]).filter(|&parent| parent != NO_PARENT)
         }) {
             let object = Object { vm, address: vm.references.current(Addr(queue[index as usize][0]), &vm.memory)? };
-            let link = chain.last().map(|&(target, _)| {
-                let mut finder = SlotOf { target, slot: None, has_frames: false };
-                self.scan_one(scanner, object.address, windows, &mut finder)?;
-                Ok(finder.slot.map_or(if finder.has_frames { Link::Frame } else { Link::Loader }, |slot| {
-                    Link::Slot(slot - object.address)
-                }))
-            });
+            let link = chain.last().map(|&(held, _)| self.link(scanner, object, held, windows));
             chain.push((object, link.transpose()?));
         }
         chain.reverse();

@@ -12,8 +12,8 @@ use crate::vm::{Class, Object, Shape, Snapshot, Value};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-/// The chains of this many instances are compared. They are those nearest to a root.
-const COMPARED: usize = 1000;
+/// The chains of about this many instances are compared.
+const COMPARED: u64 = 1000;
 const SHOWN_CHAINS: usize = 3;
 
 /// Why an object is alive, or the instances of a class.
@@ -22,7 +22,7 @@ pub struct Retention {
     /// The chain that holds the most.
     #[serde(flatten)]
     pub main: Chain,
-    /// Other chains, each through other classes.
+    /// Other chains, each through other classes or fields.
     pub others: Vec<Chain>,
     /// For a class, the number of its live instances. If it has none, the chains lead to the class itself.
     pub instances: Option<u64>,
@@ -37,7 +37,7 @@ pub struct Chain {
     pub root: Option<String>,
     /// The objects from the root on. The last is one that was asked for.
     pub chain: Vec<Hop>,
-    /// How many of the objects that were compared have a chain through the same classes.
+    /// How many of the objects that were compared have a chain through the same classes and fields.
     pub holds: usize,
 }
 
@@ -56,15 +56,13 @@ impl Retention {
     pub(super) fn of_classes<'s>(vm: &'s Snapshot<'s>, classes: &[Class<'s>]) -> Result<Self> {
         let heap = Heap::new(vm)?;
         let Family { members, total, .. } = Family::count(&heap, classes, 0)?;
-        let found = if let Some(mean_size) = total.bytes.checked_div(total.instances) {
-            // Arrays of any size abound, and the large ones are what fills a heap.
-            let (min_size, mut bytes_left) =
-                if classes[0].is_array()? { (mean_size, total.bytes * 3 / 4) } else { (0, total.bytes) };
+        let found = if total.instances > 0 {
+            // One instance is taken for each equal share of all their bytes, wherever the search meets it.
+            let (share, mut met) = ((total.bytes / COMPARED).max(1), 0);
             Self::find(&heap, |object| {
-                (members[object.class as usize] && object.size >= min_size).then(|| {
-                    bytes_left = bytes_left.saturating_sub(object.size);
-                    bytes_left == 0
-                })
+                let before = met;
+                met += if members[object.class as usize] { object.size } else { 0 };
+                Choice { weight: met / share - before / share, is_last: met >= total.bytes }
             })
         } else {
             let mirrors = classes.iter().filter_map(|class| Some(class.mirror().ok()??.address));
@@ -75,17 +73,11 @@ impl Retention {
 
     pub(super) fn of_objects(heap: &Heap, objects: &[Addr]) -> Result<Self> {
         let mut left: FxHashSet<Addr> = objects.iter().copied().collect();
-        Self::find(heap, |object| left.remove(&object.address).then_some(left.is_empty()))
+        Self::find(heap, |object| Choice { weight: left.remove(&object.address).into(), is_last: left.is_empty() })
     }
 
-    /// For an object that is wanted, `is_last` says whether it is the last.
-    fn find(heap: &Heap, mut is_last: impl FnMut(Found) -> Option<bool>) -> Result<Self> {
-        let mut taken = 0;
-        let (paths, compared) = heap.paths_to_roots(SHOWN_CHAINS, |object| {
-            let Some(is_last) = is_last(object) else { return Choice::Pass };
-            taken += 1;
-            if is_last || taken == COMPARED { Choice::TakeLast } else { Choice::Take }
-        })?;
+    fn find(heap: &Heap, choose: impl FnMut(Found) -> Choice) -> Result<Self> {
+        let (paths, compared) = heap.paths_to_roots(SHOWN_CHAINS, choose)?;
         let mut chains = paths.iter().map(|path| Chain::of(heap.vm, path)).collect::<Read<Vec<_>>>()?.into_iter();
         Ok(Self { main: chains.next().unwrap_or_default(), others: chains.collect(), instances: None, compared })
     }

@@ -78,7 +78,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Examines a JVM. A process is stopped for two thread dumps, and for longer only if its heap is nearly full.
+    /// Examines a JVM. A process is stopped for two thread dumps, and for longer only if its memory is the suspect.
     pub fn capture(jvm: &Jvm, options: &Options) -> Result<Report<Self>> {
         let mut report = Observation::take(jvm, options)?;
         let seen = &report.content;
@@ -94,7 +94,7 @@ impl Diagnosis {
         let is_listed =
             |thread: &&Thread| findings.is_empty() && stacks::is_waiting(thread) && !stacks::is_idle(thread);
         let mut waiting = stacks::groups(report.content.last.dump.threads.iter().filter(is_listed));
-        waiting.retain(|group| group.threads.len() > 1);
+        waiting.retain(|group| group.threads.len() > 1 || pools::is_in_task(&group.frames));
         Ok(report.map(|seen| Self {
             thread_count: seen.last.dump.threads.len(),
             jvm: seen.last.dump.jvm,

@@ -24,10 +24,10 @@ fn runs_tasks(class: &str, method: &str) -> bool {
     method == "runWorker" && class.ends_with(".ThreadPoolExecutor")
 }
 
-fn waits_in_task(thread: &Thread) -> bool {
-    let places: Vec<&JavaPlace> = thread.frames.iter().filter_map(Frame::java).collect();
+pub(super) fn is_in_task(frames: &[Frame]) -> bool {
+    let places: Vec<&JavaPlace> = frames.iter().filter_map(Frame::java).collect();
     let is_task = |pair: &[&JavaPlace]| runs_tasks(&pair[1].class, &pair[1].method) && pair[0].class != pair[1].class;
-    is_waiting(thread) && places.windows(2).any(is_task)
+    places.windows(2).any(is_task)
 }
 
 fn executor_of<'s>(stacks: &Stacks<'s>, thread: JavaThread<'s>) -> Option<Object<'s>> {
@@ -65,7 +65,7 @@ impl StalledPool {
         let stuck: FxHashMap<i64, &Thread> = dump
             .threads
             .iter()
-            .filter(|thread| waits_in_task(thread))
+            .filter(|thread| is_waiting(thread) && is_in_task(&thread.frames))
             .filter_map(|thread| Some((thread.id?, thread)))
             .collect();
         let Some(stacks) = (!stuck.is_empty()).then(|| Stacks::new(vm).ok()).flatten() else { return Vec::new() };
