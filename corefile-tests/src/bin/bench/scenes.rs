@@ -85,6 +85,7 @@ const DIAGNOSIS: &[Row] = &[
     row("inspect PID java.lang.System.props", "jcmd PID VM.system_properties"),
     row("inspect --instances PID java.lang.Thread", "jcmd PID GC.class_histogram -parallel=CORES"),
     row("inspect --path-to-root PID java.lang.Thread", "jcmd PID GC.heap_dump -parallel=CORES FILE"),
+    row("inspect --path-to-root PID java.lang.String", "jcmd PID GC.heap_dump -parallel=CORES FILE"),
 ];
 const VIRTUAL: &[Row] = &[
     row("jstack --virtual PID", "jcmd PID Thread.dump_to_file FILE"),
